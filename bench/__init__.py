@@ -1,0 +1,1 @@
+"""Benchmarks of Wingmate beside DuckDB and ClickHouse. Start them with `bench/run`."""
