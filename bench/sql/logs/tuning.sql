@@ -1,0 +1,103 @@
+-- Dashboard panels to profile and tune with. The logs run from 2025-03-01 to the end of 2025-04-01.
+
+-- name: traffic_by_hour
+select date_trunc('hour', ts) as bucket, count(*) as requests, sum(bytes_out) as sent
+from logs
+group by 1 order by 1;
+
+-- name: last_day_errors
+select date_bin(interval '5 minutes', ts) as bucket, count(*) as requests,
+    count(*) filter (where status >= 500) as failures, avg(latency_ms) as mean_ms
+from logs
+where ts >= timestamp '2025-04-01 00:00:00'
+group by 1 order by 1;
+-- dialect: duckdb
+select time_bucket(interval '5 minutes', ts) as bucket, count(*) as requests,
+    count(*) filter (where status >= 500) as failures, avg(latency_ms) as mean_ms
+from logs
+where ts >= timestamp '2025-04-01 00:00:00'
+group by 1 order by 1;
+-- dialect: clickhouse
+select toStartOfFiveMinutes(ts) as bucket, count(*) as requests,
+    countIf(status >= 500) as failures, avg(latency_ms) as mean_ms
+from logs
+where ts >= timestamp '2025-04-01 00:00:00'
+group by 1 order by 1;
+
+-- name: service_latency
+select service, count(*) as requests, avg(latency_ms) as mean_ms, stddev(latency_ms) as spread_ms,
+    min(latency_ms) as best_ms, max(latency_ms) as worst_ms, avg(upstream_ms) as upstream_mean_ms
+from logs
+group by 1 order by 1;
+-- dialect: clickhouse
+select service, count(*) as requests, avg(latency_ms) as mean_ms,
+    stddevSamp(latency_ms) as spread_ms, min(latency_ms) as best_ms, max(latency_ms) as worst_ms,
+    avg(upstream_ms) as upstream_mean_ms
+from logs
+group by 1 order by 1;
+
+-- name: status_classes
+select cast(ts as date) as day, status / 100 as class, count(*) as requests
+from logs
+where ts >= timestamp '2025-03-19 00:00:00'
+group by 1, 2 order by 1, 2;
+-- dialect: duckdb
+select cast(ts as date) as day, status // 100 as class, count(*) as requests
+from logs
+where ts >= timestamp '2025-03-19 00:00:00'
+group by 1, 2 order by 1, 2;
+-- dialect: clickhouse
+select toDate(ts) as day, intDiv(status, 100) as class, count(*) as requests
+from logs
+where ts >= timestamp '2025-03-19 00:00:00'
+group by 1, 2 order by 1, 2;
+
+-- name: top_paths
+select path, count(*) as requests, sum(bytes_in + bytes_out) as traffic,
+    sum(case when cache_hit then 1 else 0 end) as cached
+from logs
+where method in ('GET', 'HEAD') and path not like '/static/%'
+group by 1 order by requests desc, 1 limit 20;
+
+-- name: unhealthy_hosts
+select host, method, count(*) as requests, max(latency_ms) as worst_ms
+from logs
+where (error is not null or status = 429 or latency_ms > 1000) and not service = 'admin'
+group by 1, 2 order by requests desc, 1, 2 limit 25;
+
+-- name: top_clients
+select client, count(*) as requests, sum(bytes_out) as sent
+from logs
+group by 1 order by sent desc, 1 limit 10;
+
+-- name: top_users
+select user_id, count(*) as requests, max(ts) as last_seen
+from logs
+where user_id is not null and ts >= timestamp '2025-03-12 00:00:00'
+group by 1 order by requests desc, 1 limit 10;
+
+-- name: daily_users
+select date_trunc('day', ts) as day, count(distinct user_id) as users
+from logs
+where ts >= timestamp '2025-03-26 00:00:00'
+group by 1 order by 1;
+
+-- name: anonymous_by_country
+select country, count(*) as requests, count(distinct path) as paths,
+    avg(clock_skew_ms) as mean_skew_ms, min(clock_skew_ms) as least_skew_ms
+from logs
+where user_id is null
+group by 1 order by requests desc, 1 nulls last;
+
+-- name: uploads
+select count(*) as requests, sum(bytes_in - bytes_out) as net_bytes,
+    avg(latency_ms - upstream_ms) as overhead_ms
+from logs
+where bytes_in > bytes_out and path like '%/images/%'
+    and ts between timestamp '2025-03-07 09:30:00' and timestamp '2025-03-28 17:00:00';
+
+-- name: slowest_requests
+select ts, host, path, status, client, latency_ms
+from logs
+where status < 500
+order by latency_ms desc, ts limit 20;
