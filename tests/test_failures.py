@@ -1,0 +1,122 @@
+"""A dead process or a damaged file gives an error that says where, and never a partial answer."""
+
+import os
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.harness import DATA_LOSS, UNAVAILABLE, Client, fails
+
+PARTITIONS = {"lowest": 0, "middle": 1000, "highest": 2000}
+TOTALS = "SELECT count(*), sum(a), sum(b) FROM t"
+ANSWER = [(3000, sum(range(3000)), 7 * sum(range(3000)))]
+
+
+@pytest.fixture
+def cluster(own_cluster):
+    with Client(own_cluster) as db:
+        db.execute("""
+            CREATE TABLE t (a INT, b BIGINT) PARTITION BY RANGE (a) (
+                PARTITION lowest VALUES LESS THAN (1000),
+                PARTITION middle VALUES LESS THAN (2000),
+                PARTITION highest VALUES LESS THAN MAXVALUE)
+              WITH (number_of_replicas = 0)
+        """)
+        db.execute("INSERT INTO t SELECT n, n * 7 FROM generate_series(0, 2999) n")
+    return own_cluster
+
+
+@pytest.fixture
+def db(cluster):
+    with Client(cluster) as client:
+        yield client
+
+
+def only_file(datanode):
+    (file,) = datanode.data.glob("files/*.parquet")
+    return file
+
+
+def flip_a_data_bit(file):
+    chunk = pq.read_metadata(file).row_group(0).column(1)
+    start = chunk.dictionary_page_offset or chunk.data_page_offset
+    content = bytearray(file.read_bytes())
+    content[start + chunk.total_compressed_size // 2] ^= 1
+    file.write_bytes(content)
+
+
+def cut_in_half(file):
+    os.truncate(file, file.stat().st_size // 2)
+
+
+def test_acknowledged_statements_survive_kill(cluster):
+    with Client(cluster) as db:
+        db.execute("CREATE INDEX by_b ON t (b) SPLIT AT VALUES ((7000))")
+        db.execute("CREATE TABLE dropped (a INT)")
+        db.execute("DROP TABLE dropped")
+        db.execute("CREATE TABLE kept (a INT, b TEXT DEFAULT 'default')")
+    cluster.kill()
+    cluster.start()
+    with Client(cluster) as db:
+        assert db.tables() == {"t", "kept"}
+        assert db.rows(TOTALS) == ANSWER
+        assert db.value("SELECT count(*) FROM t WHERE b < 70") == 10
+        db.execute("INSERT INTO kept (a) VALUES (1)")
+        assert db.rows("SELECT * FROM kept") == [(1, "default")]
+
+
+def test_a_datanode_that_is_down_fails_only_what_needs_it(cluster, db):
+    datanode = cluster.datanodes[1]
+    lowest_held = min(pq.read_table(only_file(datanode))["a"].to_pylist())
+    (lost,) = (name for name, low in PARTITIONS.items() if low == lowest_held)
+    datanode.kill()
+
+    with fails(UNAVAILABLE, lost):
+        db.rows(TOTALS)
+    with fails(UNAVAILABLE, lost):
+        db.execute("INSERT INTO t VALUES (1, 0), (1001, 0), (2001, 0)")
+    for low in set(PARTITIONS.values()) - {lowest_held}:
+        assert db.value(f"SELECT b FROM t WHERE a = {low + 1}") == (low + 1) * 7
+
+    datanode.start()
+    assert db.rows(TOTALS) == ANSWER
+
+
+def test_the_frontend_starts_while_a_datanode_is_down(cluster):
+    cluster.datanodes[0].kill()
+    cluster.frontend.kill()
+    cluster.frontend.start()
+    with Client(cluster) as db:
+        with fails(UNAVAILABLE):
+            db.rows(TOTALS)
+        cluster.datanodes[0].start()
+        assert db.rows(TOTALS) == ANSWER
+
+
+@pytest.mark.parametrize("damage", [flip_a_data_bit, cut_in_half, os.remove])
+def test_a_damaged_data_file_is_named(cluster, damage):
+    file = only_file(cluster.datanodes[0])
+    intact = file.read_bytes()
+    cluster.kill()  # Or the cache would answer.
+    damage(file)
+    cluster.start()
+    with Client(cluster) as db:
+        with fails(DATA_LOSS, file.name):
+            db.rows(TOTALS)
+        file.write_bytes(intact)
+        assert db.rows(TOTALS) == ANSWER
+
+
+@pytest.mark.parametrize("position", [0, -1], ids=["first", "last"])
+def test_a_damaged_log_entry_is_named_and_costs_no_data(cluster, position):
+    cluster.frontend.kill()
+    entry = sorted(cluster.frontend.data.glob("log/*.json"))[position]
+    intact = entry.read_bytes()
+    cut_in_half(entry)
+    with pytest.raises(RuntimeError, match=entry.name):
+        cluster.frontend.start()
+
+    entry.write_bytes(intact)
+    cluster.frontend.start()
+    with Client(cluster) as db:
+        assert db.rows(TOTALS) == ANSWER
