@@ -1,0 +1,93 @@
+//! One column of one segment.
+
+use arrow::array::ArrayRef;
+use arrow::error::ArrowError;
+
+use crate::lanes::{Codes, Lane, Lanes, each_width};
+use crate::scatter::set_bits;
+use crate::simd::vectorized;
+use crate::{BLOCK_ROWS, Domain, Mask};
+
+#[derive(Debug)]
+pub struct Column {
+    domain: Domain,
+    rows: usize,
+    pub(crate) codes: Codes,
+    /// The least and greatest code of each block.
+    pub(crate) block_bounds: Vec<(u64, u64)>,
+}
+
+impl Column {
+    pub(crate) fn new(domain: Domain, rows: usize, codes: impl Iterator<Item = u64>) -> Self {
+        let codes = Codes::collect(rows, domain.last, codes);
+        let block_bounds = each_width!(Codes, &codes, lanes => {
+            lanes[..rows].chunks(BLOCK_ROWS).map(bounds).collect()
+        });
+        Self { domain, rows, codes, block_bounds }
+    }
+
+    pub fn domain(&self) -> &Domain {
+        &self.domain
+    }
+
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// The memory that the column holds.
+    pub fn bytes(&self) -> usize {
+        size_of::<Self>()
+            + self.codes.bytes()
+            + size_of_val(&*self.block_bounds)
+            + self.domain.bytes()
+    }
+
+    pub fn decode(&self, rows: &[u32]) -> Result<ArrayRef, ArrowError> {
+        self.domain.decode(each_width!(Codes, &self.codes, lanes => gather(lanes, rows)))
+    }
+
+    /// Every value that occurs; each once, unless finding that out would take hashing.
+    pub fn occurring_values(&self) -> Result<ArrayRef, ArrowError> {
+        if self.domain.last >= 64 * self.rows as u64 {
+            return self.decode(&Vec::from_iter(0..self.rows as u32));
+        }
+        let mut seen = Mask { words: vec![0; self.domain.last as usize / 64 + 1] };
+        each_width!(Codes, &self.codes, lanes => set_bits(&mut seen.words, 0, &lanes[..self.rows]));
+        self.domain.decode(seen.pop_front(usize::MAX).into_iter().map(u64::from).collect())
+    }
+
+    /// Moves this column's rows, in order, to the positions in `to` of a column of `rows` rows.
+    /// The other positions hold an arbitrary code.
+    pub fn spread(self, mut to: Mask, rows: usize) -> Self {
+        if rows == self.rows {
+            return self;
+        }
+        let mut codes = vec![0; rows];
+        each_width!(Codes, &self.codes, lanes => {
+            for (row, code) in to.pop_front(rows).into_iter().zip(lanes) {
+                codes[row as usize] = code.index() as u64;
+            }
+        });
+        Self::new(self.domain, rows, codes.into_iter())
+    }
+
+    /// A block's codes, padded to a whole mask word.
+    pub(crate) fn block(&self, block: usize) -> Lanes<'_> {
+        let start = block * BLOCK_ROWS;
+        self.codes.slice(start..(start + BLOCK_ROWS).min(self.rows.next_multiple_of(64)))
+    }
+}
+
+fn gather<L: Lane>(lanes: &[L], rows: &[u32]) -> Vec<u64> {
+    rows.iter().map(|&row| lanes[row as usize].into()).collect()
+}
+
+fn bounds<L: Lane>(lanes: &[L]) -> (u64, u64) {
+    vectorized!(_ => {
+        let (mut low, mut high) = (lanes[0], lanes[0]);
+        for &code in lanes {
+            (low, high) = (low.min(code), high.max(code));
+        }
+        (low.into(), high.into())
+    })
+}

@@ -1,0 +1,325 @@
+//! Runs a [`Program`] on one block at a time.
+
+use fearless_simd::{mask8x64, prelude::*, u8x64};
+
+use crate::filter::STREAM_AHEAD_BYTES;
+use crate::lanes::{Codes, Lane, Lanes, each_width};
+use crate::mask::set_bits;
+use crate::program::Op;
+use crate::simd::{prefetch, vectorized};
+use crate::{BLOCK_ROWS, FloatOp, Int, Program, SimdLevel, float_code, float_from_code};
+
+/// Computes nodes on demand, each at most once for a block.
+pub(crate) struct Evaluator<'a> {
+    program: &'a Program,
+    scratch: Vec<Codes>,
+    computed: Vec<bool>,
+    block: usize,
+    /// The length of every node's lanes: a multiple of 64.
+    len: usize,
+    /// Set when only some of the block's rows are computed, moved together.
+    compacted: Option<&'a [u64]>,
+    /// Those rows' numbers, if they are so few that picking them beats reading the block.
+    picked: Vec<u16>,
+}
+
+impl<'a> Evaluator<'a> {
+    pub(crate) fn new(program: &'a Program) -> Self {
+        let scratch = program.nodes.iter().map(|_| Codes::default()).collect();
+        let computed = vec![false; program.nodes.len()];
+        Self { program, scratch, computed, block: 0, len: 0, compacted: None, picked: Vec::new() }
+    }
+
+    /// Moves to a block, to compute all of its `len` rows.
+    pub(crate) fn start(&mut self, block: usize, len: usize) {
+        (self.block, self.len, self.compacted) = (block, len.next_multiple_of(64), None);
+        self.computed.fill(false);
+    }
+
+    /// Moves to a block, to compute only the `count` rows in `words`.
+    pub(crate) fn start_compacted(&mut self, block: usize, words: &'a [u64], count: usize) {
+        self.start(block, count);
+        self.compacted = Some(words);
+        self.picked.clear();
+        if count < BLOCK_ROWS / 16 * SimdLevel::current().cost.pow(2) {
+            vectorized!(_ => {
+                for (index, &word) in words.iter().enumerate() {
+                    self.picked.extend(set_bits(word).map(|bit| (index * 64 + bit) as u16));
+                }
+            });
+        }
+    }
+
+    /// The codes of a node that has been computed.
+    pub(crate) fn lanes(&self, node: usize) -> Lanes<'_> {
+        match &self.program.nodes[node].op {
+            Op::Codes(column) if self.compacted.is_none() => column.0.block(self.block),
+            _ => self.scratch[node].slice(0..self.len),
+        }
+    }
+
+    pub(crate) fn compute(&mut self, node: usize) {
+        let op = &self.program.nodes[node].op;
+        let in_place = matches!(op, Op::Codes(_)) && self.compacted.is_none();
+        if std::mem::replace(&mut self.computed[node], true) || in_place {
+            return;
+        }
+        let mut out = std::mem::take(&mut self.scratch[node]);
+        let fresh = out.bytes() == 0;
+        if fresh {
+            // Compaction stores whole vectors, which may reach past the last row.
+            out = Codes::zeroed(BLOCK_ROWS + 64, self.program.nodes[node].last);
+        }
+        match *op {
+            Op::Constant(value) if fresh => fill(&mut out, BLOCK_ROWS, value),
+            Op::Constant(_) => {}
+            Op::Codes(ref column) => self.compact(column.0.block(self.block), &mut out),
+            Op::Flags(ref mask) => self.flags(mask.0.block(self.block), &mut out),
+            Op::Add(a, b) | Op::Remainder(a, b) => {
+                self.combine(a, &mut out, Assign);
+                self.combine(b, &mut out, Add);
+            }
+            Op::Multiply(a, b, less) => {
+                self.combine(a, &mut out, Assign);
+                self.combine(b, &mut out, MultiplyLess(less as u64));
+            }
+            Op::Divide(dividend, divisor) => match self.program.block_bounds(node, self.block) {
+                (low, high) if low == high => fill(&mut out, self.len, low),
+                _ => {
+                    self.compute(dividend.node);
+                    each_width!(Lanes, self.lanes(dividend.node), lanes => {
+                        each_width!(Codes, &mut out, out => divide(lanes, dividend, divisor, out))
+                    })
+                }
+            },
+            Op::Select { flags, then, otherwise } => {
+                self.combine(otherwise, &mut out, Assign);
+                self.compute(flags);
+                self.compute(then.node);
+                let flags = self.lanes(flags).flags();
+                each_width!(Lanes, self.lanes(then.node), lanes => {
+                    each_width!(Codes, &mut out, out => overwrite(flags, lanes, then, out))
+                })
+            }
+            Op::Lookup(codes, ref table) => {
+                self.compute(codes);
+                each_width!(Lanes, self.lanes(codes), codes => look_up(codes, &table.0.codes, &mut out))
+            }
+            Op::IntToFloat(..) | Op::CodeToFloat(_) | Op::FloatToCode(_) | Op::Float(..) => {
+                let Codes::U64(out) = &mut out else { unreachable!("floats are 64 bits wide") };
+                self.float(op, out);
+            }
+        }
+        self.scratch[node] = out;
+    }
+
+    fn combine(&mut self, value: Int, out: &mut Codes, how: impl Combine) {
+        self.compute(value.node);
+        each_width!(Lanes, self.lanes(value.node), lanes => {
+            each_width!(Codes, out, out => combine(lanes, value, out, how))
+        })
+    }
+
+    fn float(&mut self, op: &Op, out: &mut [u64]) {
+        match *op {
+            Op::IntToFloat(value, divisor) => {
+                self.compute(value.node);
+                let (step, base) = (value.step as u64, value.base as u64);
+                let float = |code: u64| code.wrapping_mul(step).wrapping_add(base) as i64 as f64;
+                each_width!(Lanes, self.lanes(value.node), lanes => match divisor {
+                    1.0 => map(lanes, out, |code| float(code).to_bits()),
+                    _ => map(lanes, out, |code| (float(code) / divisor).to_bits()),
+                })
+            }
+            Op::CodeToFloat(codes) => {
+                self.compute(codes);
+                map(self.lanes(codes).float_bits(), out, |code| float_from_code(code).to_bits())
+            }
+            Op::FloatToCode(value) => {
+                self.compute(value);
+                map(self.lanes(value).float_bits(), out, |bits| float_code(f64::from_bits(bits)))
+            }
+            Op::Float(op, a, b) => {
+                self.compute(a);
+                self.compute(b);
+                let (a, b) = (self.lanes(a).float_bits(), self.lanes(b).float_bits());
+                match op {
+                    FloatOp::Add => zip_floats(a, b, out, |a, b| a + b),
+                    FloatOp::Subtract => zip_floats(a, b, out, |a, b| a - b),
+                    FloatOp::Multiply => zip_floats(a, b, out, |a, b| a * b),
+                    FloatOp::Divide => zip_floats(a, b, out, |a, b| a / b),
+                }
+            }
+            _ => unreachable!("not an operation on floats"),
+        }
+    }
+
+    fn flags(&self, words: &[u64], out: &mut Codes) {
+        let Codes::U8(flags) = out else { unreachable!("flags are bytes") };
+        if self.compacted.is_none() {
+            return expand_bits(words, flags);
+        }
+        let mut all = [0; BLOCK_ROWS];
+        expand_bits(words, &mut all);
+        self.compact(Lanes::U8(&all), out);
+    }
+
+    fn compact(&self, lanes: Lanes, out: &mut Codes) {
+        match (lanes, out) {
+            (Lanes::U8(lanes), Codes::U8(out)) => self.compact_lanes(lanes, out),
+            (Lanes::U16(lanes), Codes::U16(out)) => self.compact_lanes(lanes, out),
+            (Lanes::U32(lanes), Codes::U32(out)) => self.compact_lanes(lanes, out),
+            (Lanes::U64(lanes), Codes::U64(out)) => self.compact_lanes(lanes, out),
+            _ => unreachable!("a node is as wide as its column"),
+        }
+    }
+
+    fn compact_lanes<L: Lane>(&self, lanes: &[L], out: &mut [L]) {
+        match self.compacted {
+            Some(words) if self.picked.is_empty() => {
+                vectorized!(simd => compress(simd, lanes, words, out))
+            }
+            _ => gather(&self.picked, lanes, out),
+        }
+    }
+}
+
+/// How a term joins what a node's lanes already hold.
+trait Combine: Copy {
+    fn apply<L: Lane>(self, held: L, term: L) -> L;
+}
+
+#[derive(Clone, Copy)]
+struct Assign;
+#[derive(Clone, Copy)]
+struct Add;
+#[derive(Clone, Copy)]
+struct MultiplyLess(u64);
+
+impl Combine for Assign {
+    #[inline(always)]
+    fn apply<L: Lane>(self, _: L, term: L) -> L {
+        term
+    }
+}
+
+impl Combine for Add {
+    #[inline(always)]
+    fn apply<L: Lane>(self, held: L, term: L) -> L {
+        held.add_wrapping(term)
+    }
+}
+
+impl Combine for MultiplyLess {
+    #[inline(always)]
+    fn apply<L: Lane>(self, held: L, term: L) -> L {
+        held.mul_wrapping(term).sub_wrapping(L::wrap(self.0))
+    }
+}
+
+/// Calls `row` for each lane and its place in `out`, in pieces of a fixed size that vectorise.
+#[inline(always)]
+fn for_each_row<I: Lane, O: Lane>(lanes: &[I], out: &mut [O], row: impl Fn(I, &mut O)) {
+    vectorized!(_ => {
+        for (lanes, out) in lanes.as_chunks::<64>().0.iter().zip(out.as_chunks_mut::<64>().0) {
+            for line in 0..size_of::<I>() {
+                prefetch(lanes, (line * 64 + STREAM_AHEAD_BYTES) / size_of::<I>());
+            }
+            // A copy cannot overlap `out`, which spares the compiler a check at run time.
+            let lanes = *lanes;
+            for (&code, out) in lanes.iter().zip(out) {
+                row(code, out);
+            }
+        }
+    })
+}
+
+fn combine<I: Lane, O: Lane>(lanes: &[I], value: Int, out: &mut [O], how: impl Combine) {
+    let (step, base) = (O::wrap(value.step as u64), O::wrap(value.base as u64));
+    for_each_row(lanes, out, move |code, out| {
+        *out = how.apply(*out, O::wrap(code.into()).mul_wrapping(step).add_wrapping(base))
+    });
+}
+
+fn map<I: Lane>(lanes: &[I], out: &mut [u64], function: impl Fn(u64) -> u64) {
+    for_each_row(lanes, out, move |code, out| *out = function(code.into()));
+}
+
+fn divide<I: Lane, O: Lane>(lanes: &[I], dividend: Int, divisor: u64, out: &mut [O]) {
+    // From 2^52 on, a double's low bits are its integer value: conversions that vectorise anywhere.
+    const INTEGERS: f64 = (1u64 << 52) as f64;
+    let (step, base, inverse) = (dividend.step as u64, dividend.base as u64, 1.0 / divisor as f64);
+    for_each_row(lanes, out, move |code, out| {
+        let value =
+            f64::from_bits(code.into().wrapping_mul(step).wrapping_add(base) | INTEGERS.to_bits())
+                - INTEGERS;
+        // Half a unit up keeps the quotient clear of whole numbers; half down makes rounding a floor.
+        let floor = (value + 0.5) * inverse - 0.5 + 1.5 * INTEGERS;
+        *out = O::wrap(floor.to_bits() - (1.5 * INTEGERS).to_bits());
+    });
+}
+
+fn overwrite<I: Lane, O: Lane>(flags: &[u8], lanes: &[I], value: Int, out: &mut [O]) {
+    let (step, base) = (O::wrap(value.step as u64), O::wrap(value.base as u64));
+    vectorized!(_ => {
+        let (step, base) = (step, base);
+        for ((&flag, &code), out) in flags.iter().zip(lanes).zip(out) {
+            let value = O::wrap(code.into()).mul_wrapping(step).add_wrapping(base);
+            *out = std::hint::select_unpredictable(flag != 0, value, *out);
+        }
+    })
+}
+
+fn zip_floats(a: &[u64], b: &[u64], out: &mut [u64], op: impl Fn(f64, f64) -> f64) {
+    vectorized!(_ => {
+        for ((&a, &b), out) in a.iter().zip(b).zip(out) {
+            *out = op(f64::from_bits(a), f64::from_bits(b)).to_bits();
+        }
+    })
+}
+
+fn fill(out: &mut Codes, len: usize, code: u64) {
+    each_width!(Codes, out, out => out[..len].fill(Lane::wrap(code)))
+}
+
+fn look_up<I: Lane>(codes: &[I], table: &Codes, out: &mut Codes) {
+    match (table, out) {
+        (Codes::U8(table), Codes::U8(out)) => gather(codes, table, out),
+        (Codes::U16(table), Codes::U16(out)) => gather(codes, table, out),
+        (Codes::U32(table), Codes::U32(out)) => gather(codes, table, out),
+        (Codes::U64(table), Codes::U64(out)) => gather(codes, table, out),
+        _ => unreachable!("a lookup is as wide as its table"),
+    }
+}
+
+fn gather<I: Lane, L: Lane>(indices: &[I], from: &[L], out: &mut [L]) {
+    for (index, out) in indices.iter().zip(out) {
+        *out = from[index.index()];
+    }
+}
+
+fn expand_bits(words: &[u64], flags: &mut [u8]) {
+    vectorized!(simd => {
+        for (&word, flags) in words.iter().zip(flags.chunks_exact_mut(64)) {
+            let (one, zero) = (u8x64::splat(simd, 1), u8x64::splat(simd, 0));
+            mask8x64::from_bitmask(simd, word).select(one, zero).store_slice(flags);
+        }
+    })
+}
+
+#[inline(always)]
+fn compress<S: Simd, L: Lane>(simd: S, lanes: &[L], words: &[u64], out: &mut [L]) {
+    let width = L::Vector::<S>::LEN;
+    let mut written = 0;
+    for (&word, rows) in words.iter().zip(lanes.as_chunks::<64>().0) {
+        for first in (0..64).step_by(width) {
+            prefetch(rows, first + STREAM_AHEAD_BYTES / size_of::<L>());
+            let bits = word >> first & u64::MAX >> (64 - width);
+            let vector = L::Vector::<S>::from_slice(simd, &rows[first..first + width]);
+            vector
+                .compress(SimdMask::from_bitmask(simd, bits))
+                .store_slice(&mut out[written..written + width]);
+            written += bits.count_ones() as usize;
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! Encoded columns, and the loops that filter, group and aggregate them.
+//!
+//! A [`Column`] holds one segment's values as small unsigned *codes* that sort as the values do.
+//! Filters narrow a [`Mask`] by comparing codes. A [`Program`] computes keys and arguments from
+//! codes a block at a time, and a [`GroupTable`] adds them up. Nothing here knows SQL or does I/O.
+
+mod column;
+mod domain;
+mod encode;
+mod evaluate;
+mod filter;
+mod group_table;
+mod hash_slots;
+mod key_set;
+mod lanes;
+mod mask;
+mod program;
+mod reduce;
+mod scatter;
+mod simd;
+
+pub use column::Column;
+pub use domain::{Domain, Values, float_code, float_from_code};
+pub use filter::CodeSet;
+pub use group_table::{GroupTable, Measure, Moments, Slots};
+pub use key_set::KeySet;
+pub use mask::Mask;
+pub use program::{Float, FloatOp, Int, Program};
+pub use simd::SimdLevel;
+
+/// Rows that share one pair of bounds and are computed together. A block's intermediate values
+/// stay in the CPU's first two caches, and its fixed cost is spread over enough rows to vanish.
+pub const BLOCK_ROWS: usize = 4096;
+
+/// Mask words in a block.
+const BLOCK_WORDS: usize = BLOCK_ROWS / 64;

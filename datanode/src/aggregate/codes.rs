@@ -1,0 +1,104 @@
+//! Gives a key or an argument codes in a domain that later segments can share.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::physical_expr::PhysicalExprRef;
+use wingmate_flight_proto::plan::shape;
+use wingmate_flight_proto::value::integer_range;
+use wingmate_kernels::{Column, Domain, Int, Mask, Values};
+
+use crate::scan::{Number, Numbers, Value};
+
+/// A code for each row, and what the codes mean.
+pub struct Coded {
+    pub domain: Domain,
+    pub codes: Int,
+    /// The rows that are not NULL; `None` for all.
+    pub valid: Option<Arc<Mask>>,
+}
+
+impl Coded {
+    /// A column or a number. It keeps the `previous` domain if that holds its values.
+    pub fn of(
+        numbers: &mut Numbers,
+        expr: &PhysicalExprRef,
+        previous: Option<&Domain>,
+    ) -> Option<Self> {
+        match shape::column(expr) {
+            Some(column) => Some(Self::column(numbers, numbers.segment.column(column), previous)),
+            None => {
+                let number = numbers.of(expr)?;
+                Self::number(
+                    numbers,
+                    number,
+                    &expr.data_type(&numbers.segment.schema).ok()?,
+                    previous,
+                )
+            }
+        }
+    }
+
+    pub fn column(numbers: &mut Numbers, column: &Arc<Column>, previous: Option<&Domain>) -> Self {
+        let domain = column.domain();
+        let stepped =
+            matches!(domain.values, Values::Steps { .. }).then(|| numbers.column(column)).flatten();
+        stepped
+            .and_then(|number| Self::number(numbers, number, &domain.data_type, previous))
+            .unwrap_or_else(|| Self {
+                domain: domain.clone(),
+                codes: numbers.program.codes(column),
+                valid: numbers.not_null(column),
+            })
+    }
+
+    pub fn number(
+        numbers: &mut Numbers,
+        number: Number,
+        data_type: &DataType,
+        previous: Option<&Domain>,
+    ) -> Option<Self> {
+        let (program, valid) = (&mut numbers.program, number.valid);
+        let value = match number.value {
+            Value::Int(value) => value,
+            Value::Float(float) => {
+                let domain = Domain {
+                    data_type: data_type.clone(),
+                    values: Values::Floats,
+                    nullable: true,
+                    last: u64::MAX,
+                };
+                let codes = program.float_to_code(float);
+                let codes = valid
+                    .as_ref()
+                    .map_or(Some(codes), |valid| program.select(valid, codes, Int::constant(0)?))?;
+                return Some(Self { domain, codes, valid });
+            }
+        };
+        let kept = previous.filter(|domain| domain.data_type == *data_type).cloned();
+        let mut domains = kept.into_iter().chain(roomy_domain(value, valid.is_some(), data_type));
+        domains.find_map(|domain| {
+            Some(Self {
+                codes: program.code_in(&domain, value, valid.as_ref())?,
+                domain,
+                valid: valid.clone(),
+            })
+        })
+    }
+
+    /// The number of codes, which may be 2^64.
+    pub fn size(&self) -> u128 {
+        u128::from(self.domain.last) + 1
+    }
+}
+
+/// The value's range with a margin on each side, as the next segment's is seldom just the same.
+fn roomy_domain(value: Int, nullable: bool, data_type: &DataType) -> Option<Domain> {
+    let ((low, high), (min, max)) = (value.bounds(), integer_range(data_type)?);
+    let step = value.stride().max(1) as i128;
+    let margin = |room: i128| ((high - low) / step / 64).min(room.max(0) / step) * step;
+    let base = low - margin(low.saturating_sub(min)) - i128::from(nullable) * step;
+    let last = (high + margin(max.saturating_sub(high)) - base) / step;
+    let values = Values::Steps { base, step: step.try_into().ok()? };
+    Some(Domain { data_type: data_type.clone(), values, nullable, last: last.try_into().ok()? })
+}

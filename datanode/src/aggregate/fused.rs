@@ -1,0 +1,214 @@
+//! The operator that scans, filters and aggregates. Each of its partitions is one thread.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::{SendableRecordBatchStream, TaskContext};
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::{TryStreamExt, stream};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use wingmate_flight_proto::Result;
+use wingmate_flight_proto::file::Bounds;
+use wingmate_flight_proto::plan::{Node, Operator, shape};
+use wingmate_flight_proto::prune::ValueSet;
+use wingmate_flight_proto::value::Value;
+use wingmate_kernels::Mask;
+
+use super::Aggregates;
+use super::roll_up::{RollUp, finish};
+use super::table::{Binding, Table};
+use crate::scan::{Scanner, Segment};
+
+/// A partial aggregate sends its groups on, to be merged later, when they take this much memory.
+const MAX_PARTIAL_BYTES: usize = 256 << 20;
+/// More groups than this are not worth merging while the other threads wait.
+const MAX_SHARED_GROUPS: usize = 1 << 16;
+/// Merging stops if, after this many states, nine in ten were still new groups.
+const TRIAL_STATES: usize = 1 << 21;
+
+pub struct AggregateScan {
+    scanner: Arc<Scanner>,
+    aggregates: Arc<Aggregates>,
+    /// Set if the output is final values, not partial states.
+    result: Option<SchemaRef>,
+    shared_keys: OnceCell<Option<(usize, ValueSet)>>,
+    /// The groups of the threads that have finished, and the number of those still at work.
+    finished: Mutex<(RollUp, usize)>,
+}
+
+impl AggregateScan {
+    pub fn new(scanner: Arc<Scanner>, aggregates: Aggregates) -> Self {
+        Self::with_result(scanner, Arc::new(aggregates), None)
+    }
+
+    /// The same aggregation, together with the final aggregate that follows it on this node.
+    pub fn completed(&self, result: SchemaRef) -> Self {
+        Self::with_result(Arc::clone(&self.scanner), Arc::clone(&self.aggregates), Some(result))
+    }
+
+    fn with_result(
+        scanner: Arc<Scanner>,
+        aggregates: Arc<Aggregates>,
+        result: Option<SchemaRef>,
+    ) -> Self {
+        let finished = Mutex::new((RollUp::new(Arc::clone(&aggregates)), 0));
+        Self { scanner, aggregates, result, shared_keys: OnceCell::new(), finished }
+    }
+
+    /// A key on which the segments hardly overlap, as when it leads the sort order, and the values
+    /// where they do. A group with any other value lies in one segment, and needs no merging.
+    async fn find_shared_keys(&self) -> Result<Option<(usize, ValueSet)>> {
+        for (key, expr) in self.aggregates.keys.iter().enumerate().filter(|_| self.result.is_some())
+        {
+            let Some(column) = shape::column(expr) else { continue };
+            let Some(bounds) = self.scanner.segment_bounds(column).await? else { continue };
+            let shared = overlaps(bounds.clone());
+            let own = shared.clone().complement();
+            if 2 * bounds.iter().filter(|bounds| own.overlaps(&bounds.low, &bounds.end)).count()
+                > bounds.len()
+            {
+                return Ok(Some((key, shared)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// NULL, and the values that are within two or more of the bounds.
+fn overlaps(mut bounds: Vec<&Bounds>) -> ValueSet {
+    bounds.sort_by_key(|bounds| &bounds.low);
+    let mut reached = &Value::Lowest;
+    let ranges = bounds.into_iter().map(|bounds| {
+        let overlap = (bounds.low.clone(), reached.min(&bounds.end).clone());
+        reached = reached.max(&bounds.end);
+        overlap
+    });
+    ValueSet::union([ValueSet::new(ranges), ValueSet::null()])
+}
+
+impl std::fmt::Debug for AggregateScan {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.aggregates.fmt(f)
+    }
+}
+
+impl Operator for AggregateScan {
+    const NAME: &str = "AggregateScan";
+
+    fn execute(
+        node: &Node<Self>,
+        _: usize,
+        context: Arc<TaskContext>,
+    ) -> datafusion::common::Result<SendableRecordBatchStream> {
+        let thread = Thread {
+            scan: Arc::clone(&node.operator),
+            memory: MemoryConsumer::new(Self::NAME).register(context.memory_pool()),
+            phase: Phase::Idle,
+            table: None,
+            roll_up: RollUp::new(Arc::clone(&node.operator.aggregates)),
+            merging: true,
+            ready: VecDeque::new(),
+        };
+        let batches = stream::try_unfold(thread, async |mut thread| {
+            Result::<_>::Ok(thread.next().await?.map(|batch| (batch, thread)))
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(node.schema(), batches.err_into())))
+    }
+}
+
+enum Phase {
+    Idle,
+    Scanning,
+    Done,
+}
+
+struct Thread {
+    scan: Arc<AggregateScan>,
+    memory: MemoryReservation,
+    phase: Phase,
+    table: Option<Table>,
+    roll_up: RollUp,
+    merging: bool,
+    ready: VecDeque<RecordBatch>,
+}
+
+impl Thread {
+    async fn next(&mut self) -> Result<Option<RecordBatch>> {
+        while self.ready.is_empty() {
+            match self.phase {
+                Phase::Idle => {
+                    self.scan.shared_keys.get_or_try_init(|| self.scan.find_shared_keys()).await?;
+                    self.scan.finished.lock().1 += 1;
+                    self.phase = Phase::Scanning;
+                }
+                Phase::Scanning => match self.scan.scanner.next().await? {
+                    Some((segment, rows)) => self.add(&segment, &rows)?,
+                    None => self.finish()?,
+                },
+                Phase::Done => break,
+            }
+        }
+        Ok(self.ready.pop_front())
+    }
+
+    fn add(&mut self, segment: &Segment, rows: &Mask) -> Result<()> {
+        let binding = Binding::new(&self.scan.aggregates, segment, rows, self.table.as_ref())?;
+        if self
+            .table
+            .as_ref()
+            .is_some_and(|table| !table.accepts(&binding) || table.bytes() > MAX_PARTIAL_BYTES)
+        {
+            self.flush()?;
+        }
+        let table = Table::add(self.table.take(), &self.scan.aggregates, binding)?;
+        self.memory.try_resize(table.bytes() + self.roll_up.bytes())?;
+        self.table = Some(table);
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        let Some(table) = self.table.take() else { return Ok(()) };
+        let flushed = table.flush(self.scan.shared_keys.get().and_then(Option::as_ref))?;
+        if let Some(result) = &self.scan.result {
+            for states in &flushed.complete {
+                self.ready.push_back(finish(&self.scan.aggregates, states, result)?);
+            }
+            return self.roll_up.add(flushed.partial, flushed.unique);
+        }
+        if !self.merging {
+            self.ready.extend(flushed.partial);
+            return Ok(());
+        }
+        self.roll_up.add(flushed.partial, flushed.unique)?;
+        self.merging = self.roll_up.added < TRIAL_STATES
+            || self.roll_up.groups() * 10 < self.roll_up.added * 9;
+        if !self.merging || self.roll_up.bytes() > MAX_PARTIAL_BYTES {
+            self.ready.extend(self.roll_up.drain(None)?);
+        }
+        Ok(())
+    }
+
+    /// The last thread to finish returns the groups of all.
+    fn finish(&mut self) -> Result<()> {
+        self.phase = Phase::Done;
+        self.flush()?;
+        self.memory.try_resize(self.roll_up.bytes())?;
+        let alone = self.scan.result.is_none() && self.roll_up.groups() > MAX_SHARED_GROUPS;
+        let mut own = self.roll_up.drain(None)?;
+        if alone {
+            self.ready.extend(std::mem::take(&mut own));
+        }
+        let (all, working) = &mut *self.scan.finished.lock();
+        all.add(own, true)?;
+        *working -= 1;
+        if *working == 0 {
+            self.ready.extend(all.drain(self.scan.result.as_ref())?);
+        }
+        Ok(())
+    }
+}

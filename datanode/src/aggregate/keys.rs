@@ -1,0 +1,224 @@
+//! Packs a segment's group keys into one integer, and turns such integers back into keys.
+//!
+//! An expression of one column is not evaluated for each row. Rows are grouped by the column's
+//! code, or its time bucket, and the expression is evaluated once for each group that occurs.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, StructArray};
+use arrow::compute::concat;
+use arrow::datatypes::Field;
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::CaseExpr;
+use wingmate_flight_proto::plan::shape::{self, time_bucket};
+use wingmate_flight_proto::value::integer_range;
+use wingmate_flight_proto::{Result, error};
+use wingmate_kernels::{Column, Domain, Int, Values};
+
+use super::codes::Coded;
+use crate::scan::{Number, Numbers, Segment, Value, evaluate};
+
+/// Up to this many codes, grouping by a column beats evaluating an expression of it for each row.
+const MAX_GROUPED_CODES: u64 = 1 << 17;
+
+/// How packed keys are to be read. Segments with equal layouts can share a table.
+#[derive(Debug, PartialEq)]
+pub struct KeyLayout {
+    /// The digits of a packed key, most significant first.
+    pub parts: Vec<Domain>,
+    pub keys: Vec<Key>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Key {
+    Part(usize),
+    /// The key's expression, with the part's value for its one column.
+    Evaluated {
+        part: usize,
+        column: usize,
+    },
+    /// A field of the only part, which holds each row's keys as a struct.
+    Field(usize),
+}
+
+impl KeyLayout {
+    /// The layout, and each row's packed key.
+    pub fn bind(
+        numbers: &mut Numbers,
+        exprs: &[PhysicalExprRef],
+        previous: Option<&Self>,
+    ) -> Result<(Self, Int)> {
+        let (mut parts, mut keys) = (Vec::<Coded>::new(), Vec::new());
+        for expr in exprs {
+            let (coded, column) =
+                source(numbers, expr, previous.and_then(|layout| layout.parts.get(parts.len())))?;
+            let same = parts
+                .iter()
+                .position(|part| part.codes == coded.codes && part.domain == coded.domain);
+            let part = same.unwrap_or(parts.len());
+            parts.extend(same.is_none().then_some(coded));
+            keys.push(column.map_or(Key::Part(part), |column| Key::Evaluated { part, column }));
+        }
+        if let Some(packed) = pack(numbers, &parts) {
+            return Ok((
+                Self { parts: parts.into_iter().map(|part| part.domain).collect(), keys },
+                packed,
+            ));
+        }
+        // Past 64 bits every row is a group of its own here, and the roll-up does the grouping.
+        let rows = numbers.rows.clone().pop_front(usize::MAX);
+        let fields = exprs.iter().map(|expr| {
+            let values = numbers.segment.evaluate(expr, &rows)?;
+            Ok((Arc::new(Field::new("key", values.data_type().clone(), true)), values))
+        });
+        let column =
+            spread(numbers, Arc::new(StructArray::from(fields.collect::<Result<Vec<_>>>()?)))?;
+        let layout = Self {
+            parts: vec![column.domain().clone()],
+            keys: (0..exprs.len()).map(Key::Field).collect(),
+        };
+        Ok((layout, numbers.program.codes(&column)))
+    }
+
+    /// The number of packed keys.
+    pub fn size(&self) -> u128 {
+        self.parts.iter().map(|part| u128::from(part.last) + 1).product()
+    }
+
+    /// Whether different packed keys are always different groups. Floats have two zeros.
+    pub fn is_unique(&self) -> bool {
+        let unique = |part: &Domain| {
+            !part.data_type.is_floating() && !matches!(part.values, Values::Unordered(_))
+        };
+        self.parts.iter().all(unique) && self.keys.iter().all(|key| matches!(key, Key::Part(_)))
+    }
+
+    /// One part's code in each packed key.
+    pub fn codes(&self, part: usize, packed: &[u64]) -> Vec<u64> {
+        let below: u128 =
+            self.parts[part + 1..].iter().map(|part| u128::from(part.last) + 1).product();
+        let mut codes = packed.to_vec();
+        if below > 1 {
+            codes
+                .iter_mut()
+                .for_each(|code| *code = u64::try_from(below).map_or(0, |below| *code / below));
+        }
+        if let Some(size) = self.parts[part].last.checked_add(1).filter(|_| part > 0) {
+            codes.iter_mut().for_each(|code| *code %= size);
+        }
+        codes
+    }
+
+    pub fn decode(&self, exprs: &[PhysicalExprRef], packed: &[u64]) -> Result<Vec<ArrayRef>> {
+        let parts = self
+            .parts
+            .iter()
+            .enumerate()
+            .map(|(part, domain)| domain.decode(self.codes(part, packed)));
+        let parts = parts.collect::<Result<Vec<_>, _>>()?;
+        let key = |(key, expr): (&Key, _)| match *key {
+            Key::Part(part) => Ok(Arc::clone(&parts[part])),
+            Key::Evaluated { part, column } => evaluate(expr, column, Arc::clone(&parts[part])),
+            Key::Field(field) => Ok(Arc::clone(parts[0].as_struct().column(field))),
+        };
+        self.keys.iter().zip(exprs).map(key).collect()
+    }
+}
+
+fn pack(numbers: &mut Numbers, parts: &[Coded]) -> Option<Int> {
+    parts.iter().try_fold(1u128, |size, part| {
+        size.checked_mul(part.size()).filter(|&size| size <= 1 << 64)
+    })?;
+    parts.iter().try_fold(Int::constant(0)?, |packed, part| {
+        numbers.program.add(packed.affine(part.size() as i128, 0)?, part.codes)
+    })
+}
+
+/// What to group by for a key; and the column that it stands for, if the key is still to be evaluated.
+fn source(
+    numbers: &mut Numbers,
+    expr: &PhysicalExprRef,
+    previous: Option<&Domain>,
+) -> Result<(Coded, Option<usize>)> {
+    let segment = numbers.segment;
+    if let Some(column) = shape::column(expr) {
+        return Ok((Coded::column(numbers, segment.column(column), previous), None));
+    }
+    let data_type = expr.data_type(&segment.schema)?;
+    let integer = integer_range(&data_type).and_then(|_| numbers.computed(expr));
+    if let Some(coded) =
+        integer.and_then(|number| Coded::number(numbers, number, &data_type, previous))
+    {
+        return Ok((coded, None));
+    }
+    if let Some(coded) = branches(numbers, expr, previous) {
+        return Ok((coded, None));
+    }
+    if let Some(index) = Segment::only_column(expr) {
+        let column = segment.column(index);
+        let small = column.domain().last < MAX_GROUPED_CODES
+            || matches!(column.domain().values, Values::Dictionary(_));
+        let coded = bucketed(numbers, expr, column, previous)
+            .or_else(|| small.then(|| Coded::column(numbers, column, previous)));
+        if let Some(coded) = coded {
+            return Ok((coded, Some(index)));
+        }
+    }
+    let mut pending = numbers.rows.clone();
+    let mut pieces = Vec::new();
+    while let rows @ [_, ..] = pending.pop_front(crate::BATCH_ROWS).as_slice() {
+        pieces.push(segment.evaluate(expr, rows)?);
+    }
+    let column = spread(numbers, concat(&Vec::from_iter(pieces.iter().map(AsRef::as_ref)))?)?;
+    Ok((Coded::column(numbers, &column, previous), None))
+}
+
+/// A column with the given values in the rows that matter.
+fn spread(numbers: &Numbers, values: ArrayRef) -> Result<Arc<Column>> {
+    let column = Column::encode(&values)
+        .map_err(|cause| error!(Internal, "cannot encode a key: {cause}"))?;
+    Ok(Arc::new(column.spread(numbers.rows.clone(), numbers.segment.rows)))
+}
+
+/// The start of each row's time bucket.
+fn bucketed(
+    numbers: &mut Numbers,
+    expr: &PhysicalExprRef,
+    column: &Arc<Column>,
+    previous: Option<&Domain>,
+) -> Option<Coded> {
+    let width = time_bucket(expr, &numbers.segment.schema)?;
+    let (time, data_type) = (numbers.column(column)?, &column.domain().data_type);
+    let start = numbers.program.divide(time.int()?, width)?.affine(width.into(), 0)?;
+    let number = (start.bounds().0 >= integer_range(data_type)?.0)
+        .then_some(Number { value: Value::Int(start), ..time })?;
+    Coded::number(numbers, number, data_type, previous)
+}
+
+/// For a CASE of constants, the number of the branch that each row takes.
+fn branches(
+    numbers: &mut Numbers,
+    expr: &PhysicalExprRef,
+    previous: Option<&Domain>,
+) -> Option<Coded> {
+    let case = expr.downcast_ref::<CaseExpr>().filter(|case| case.expr().is_none())?;
+    let data_type = expr.data_type(&numbers.segment.schema).ok()?;
+    let null = data_type.clone().try_into().ok()?;
+    let results = case.when_then_expr().iter().map(|(_, then)| shape::literal(then));
+    let results: Option<Vec<_>> =
+        results.chain([case.else_expr().map_or(Some(&null), shape::literal)]).collect();
+    let results =
+        datafusion::common::ScalarValue::iter_to_array(results?.into_iter().cloned()).ok()?;
+    let last = case.when_then_expr().len();
+    let mut codes = Int::constant(last as i128)?;
+    for (branch, (when, _)) in case.when_then_expr().iter().enumerate().rev() {
+        let when = numbers.mask(when)?;
+        codes = numbers.program.select(&when, Int::constant(branch as i128)?, codes)?;
+    }
+    let same =
+        |domain: &&Domain| matches!(&domain.values, Values::Unordered(held) if **held == *results);
+    let domain = previous.filter(same).cloned();
+    let values = Values::Unordered(results);
+    let domain = domain.unwrap_or(Domain { data_type, values, nullable: false, last: last as u64 });
+    Some(Coded { domain, codes, valid: None })
+}

@@ -1,0 +1,244 @@
+//! The groups of the segments that share one layout.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::compute::take_arrays;
+use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
+use wingmate_flight_proto::Result;
+use wingmate_flight_proto::prune::ValueSet;
+use wingmate_kernels::{GroupTable, Int, Mask, Measure, Slots};
+
+use super::Aggregates;
+use super::keys::{Key, KeyLayout};
+use super::states::{Binder, State};
+use crate::BATCH_ROWS;
+use crate::scan::{Numbers, Segment, code_set};
+
+/// Indexing an array beats hashing while clearing and reading it cost less than the rows do.
+const DENSE_WORDS_PER_ROW: u128 = 16;
+const FREE_DENSE_WORDS: u128 = 1 << 14;
+
+/// A segment's keys and calls in the kernels' terms.
+pub struct Binding<'a> {
+    numbers: Numbers<'a>,
+    key: Int,
+    slots: Slots,
+    measures: Vec<Measure>,
+    layout: Layout,
+}
+
+#[derive(PartialEq)]
+struct Layout {
+    keys: KeyLayout,
+    states: Vec<State>,
+}
+
+pub struct Table {
+    aggregates: Arc<Aggregates>,
+    layout: Layout,
+    slots: Slots,
+    groups: GroupTable,
+    /// For the calls that DataFusion computes: each one's position and accumulator.
+    decoded: Vec<(usize, Box<dyn GroupsAccumulator>)>,
+    /// Accumulators want groups numbered from 0 in order of appearance. By slot: that number plus one.
+    group_numbers: Vec<u32>,
+    numbered_groups: usize,
+}
+
+/// A table's groups, as batches of partial states.
+#[derive(Default)]
+pub struct Flushed {
+    /// Groups that no other table can have.
+    pub complete: Vec<RecordBatch>,
+    pub partial: Vec<RecordBatch>,
+    /// Whether no group appears twice in `partial`.
+    pub unique: bool,
+}
+
+impl<'a> Binding<'a> {
+    /// Stays as close to the `open` table's layout as the segment allows.
+    pub fn new(
+        aggregates: &Aggregates,
+        segment: &'a Segment,
+        rows: &'a Mask,
+        open: Option<&Table>,
+    ) -> Result<Self> {
+        let previous = open.map(|table| &table.layout);
+        let mut numbers = Numbers::new(segment, rows);
+        let (keys, key) =
+            KeyLayout::bind(&mut numbers, &aggregates.keys, previous.map(|layout| &layout.keys))?;
+        let words = keys.size() * aggregates.calls.len().max(1) as u128;
+        let slots = match open {
+            Some(Table { slots: slots @ Slots::Dense(_), layout, .. }) if layout.keys == keys => {
+                *slots
+            }
+            _ if words <= FREE_DENSE_WORDS + DENSE_WORDS_PER_ROW * rows.count() as u128 => {
+                Slots::Dense(keys.size() as usize)
+            }
+            _ => Slots::Hashed,
+        };
+        let mut binder = Binder { numbers: &mut numbers, key, slots, measures: Vec::new() };
+        let calls = aggregates.calls.iter().enumerate();
+        let states = calls
+            .map(|(index, call)| binder.bind(call, previous.map(|layout| &layout.states[index])))
+            .collect();
+        let measures = binder.measures;
+        Ok(Self { numbers, key, slots, measures, layout: Layout { keys, states } })
+    }
+}
+
+impl Table {
+    pub fn accepts(&self, binding: &Binding) -> bool {
+        self.slots == binding.slots
+            && self.layout == binding.layout
+            && self.groups.accepts(&binding.measures)
+    }
+
+    /// Adds a segment to `open`, which must accept it, or else to a new table.
+    pub fn add(open: Option<Self>, aggregates: &Arc<Aggregates>, binding: Binding) -> Result<Self> {
+        let Binding { mut numbers, key, slots, measures, layout } = binding;
+        let mut table = match open {
+            Some(table) => table,
+            None => {
+                let decoded =
+                    layout.states.iter().enumerate().filter(|(_, state)| **state == State::Decoded);
+                let decoded = decoded
+                    .map(|(call, _)| Ok((call, aggregates.calls[call].accumulator()?)))
+                    .collect::<Result<_>>()?;
+                let (aggregates, groups) =
+                    (Arc::clone(aggregates), GroupTable::new(slots, &measures));
+                Self {
+                    aggregates,
+                    layout,
+                    slots,
+                    groups,
+                    decoded,
+                    group_numbers: Vec::new(),
+                    numbered_groups: 0,
+                }
+            }
+        };
+        let mut row_slots = (!table.decoded.is_empty()).then(Vec::new);
+        table.groups.update(&mut numbers.program, key, &measures, numbers.rows, row_slots.as_mut());
+        if let Some(row_slots) = row_slots {
+            table.accumulate_decoded(numbers.segment, numbers.rows.clone(), &row_slots)?;
+        }
+        Ok(table)
+    }
+
+    pub fn bytes(&self) -> usize {
+        let accumulators: usize =
+            self.decoded.iter().map(|(_, accumulator)| accumulator.size()).sum();
+        self.groups.bytes() + accumulators + size_of_val(&*self.group_numbers)
+    }
+
+    fn accumulate_decoded(
+        &mut self,
+        segment: &Segment,
+        mut pending: Mask,
+        mut row_slots: &[u32],
+    ) -> Result<()> {
+        let slots = row_slots.iter().max().map_or(0, |&slot| slot as usize + 1);
+        self.group_numbers.resize(slots.max(self.group_numbers.len()), 0);
+        while let rows @ [_, ..] = pending.pop_front(BATCH_ROWS).as_slice() {
+            let groups = Vec::from_iter(row_slots[..rows.len()].iter().map(|&slot| {
+                let number = &mut self.group_numbers[slot as usize];
+                if *number == 0 {
+                    self.numbered_groups += 1;
+                    *number = self.numbered_groups as u32;
+                }
+                *number as usize - 1
+            }));
+            row_slots = &row_slots[rows.len()..];
+            let calls = self.decoded.iter().map(|(call, _)| &self.aggregates.calls[*call]);
+            let batch = segment
+                .decode(calls.flat_map(|call| call.arguments.iter().chain(&call.filter)), rows)?;
+            for (call, accumulator) in &mut self.decoded {
+                let call = &self.aggregates.calls[*call];
+                let filter = call
+                    .filter
+                    .as_ref()
+                    .map(|filter| filter.evaluate(&batch)?.into_array(rows.len()))
+                    .transpose()?;
+                let filter = filter.as_ref().map(|filter| filter.as_boolean());
+                let arguments = call.arguments.iter().map(|argument| {
+                    filter
+                        .map_or_else(
+                            || argument.evaluate(&batch),
+                            |filter| argument.evaluate_selection(&batch, filter),
+                        )?
+                        .into_array(rows.len())
+                });
+                accumulator.update_batch(
+                    &arguments.collect::<Result<Vec<_>, _>>()?,
+                    &groups,
+                    filter,
+                    self.numbered_groups,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `shared` names a key, and those of its values that occur in more than one segment.
+    pub fn flush(mut self, shared: Option<&(usize, ValueSet)>) -> Result<Flushed> {
+        let decoded =
+            self.decoded.iter_mut().map(|(_, accumulator)| accumulator.state(EmitTo::All));
+        let decoded = decoded.collect::<Result<Vec<_>, _>>()?;
+        let keys = &self.layout.keys;
+        let shared =
+            shared.filter(|_| keys.is_unique()).and_then(|(key, values)| match keys.keys[*key] {
+                Key::Part(part) => Some((part, code_set(&keys.parts[part], values))),
+                _ => None,
+            });
+        let mut flushed = Flushed { unique: keys.is_unique(), ..Flushed::default() };
+        for slots in self.groups.occupied().chunks(BATCH_ROWS) {
+            let Some((part, shared)) = &shared else {
+                flushed.partial.push(self.batch(slots, &decoded)?);
+                continue;
+            };
+            let codes = keys.codes(*part, &self.groups.keys(slots));
+            let (low, high) = codes
+                .iter()
+                .fold((u64::MAX, 0), |(low, high), &code| (low.min(code), high.max(code)));
+            let (mut complete, mut partial) = (slots.to_vec(), Vec::new());
+            if !shared.overlapping(low, high).is_empty() {
+                let mut codes = codes.into_iter();
+                partial.extend(complete.extract_if(.., |_| {
+                    codes.next().is_some_and(|code| !shared.overlapping(code, code).is_empty())
+                }));
+            }
+            for (slots, batches) in
+                [(complete, &mut flushed.complete), (partial, &mut flushed.partial)]
+            {
+                if !slots.is_empty() {
+                    batches.push(self.batch(&slots, &decoded)?);
+                }
+            }
+        }
+        Ok(flushed)
+    }
+
+    fn batch(&self, slots: &[u32], decoded: &[Vec<ArrayRef>]) -> Result<RecordBatch> {
+        let Aggregates { keys, calls, state_schema } = &*self.aggregates;
+        let mut columns = self.layout.keys.decode(keys, &self.groups.keys(slots))?;
+        let counts = Int64Array::from(self.groups.counts(slots));
+        let mut decoded = decoded.iter();
+        for (state, call) in self.layout.states.iter().zip(calls) {
+            columns.extend(match (*state == State::Decoded).then(|| decoded.next()).flatten() {
+                Some(states) => {
+                    let groups = slots.iter().map(|&slot| self.group_numbers[slot as usize] - 1);
+                    take_arrays(states, &UInt32Array::from_iter_values(groups), None)?
+                }
+                None => state.read(
+                    &self.groups,
+                    slots,
+                    &counts,
+                    &state_schema.fields()[call.state.clone()],
+                )?,
+            });
+        }
+        Ok(RecordBatch::try_new(Arc::clone(state_schema), columns)?)
+    }
+}

@@ -1,0 +1,169 @@
+//! Replaces the nodes of a ticket's plan with operators that work on encoded columns.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use datafusion::common::Result;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use wingmate_flight_proto::error;
+use wingmate_flight_proto::file::StoreId;
+use wingmate_flight_proto::plan::{CollectKeys, Node, Scan, operator, shape};
+use wingmate_flight_proto::ticket::ScanReport;
+
+use crate::aggregate::{AggregateScan, Aggregates, MergeGroups};
+use crate::scan::{KeyCollector, RowScan, Scanner, SharedKeys, TopN};
+use crate::storage::Storage;
+
+type Plan = Arc<dyn ExecutionPlan>;
+
+pub struct Rewriter {
+    storage: Arc<Storage>,
+    store: StoreId,
+    kernels: bool,
+    scanners: Vec<Arc<Scanner>>,
+    join_keys: HashMap<usize, SharedKeys>,
+}
+
+impl Rewriter {
+    pub fn new(storage: Arc<Storage>, store: StoreId, kernels: bool) -> Self {
+        Self { storage, store, kernels, scanners: Vec::new(), join_keys: HashMap::new() }
+    }
+
+    pub fn scan_reports(&self) -> Vec<ScanReport> {
+        self.scanners.iter().map(|scanner| scanner.report()).collect()
+    }
+
+    pub fn rewrite(&mut self, plan: Plan) -> Result<Plan> {
+        let rewritten = plan.transform_up(|plan| {
+            Ok(self.replacement(&plan)?.map_or(Transformed::no(plan), Transformed::yes))
+        });
+        Ok(rewritten?.data)
+    }
+
+    fn replacement(&mut self, plan: &Plan) -> Result<Option<Plan>> {
+        let partitions = plan.output_partitioning().partition_count();
+        if let Some(scan) = operator::<Scan>(plan) {
+            if scan.part.store != self.store {
+                return Err(
+                    error!(Unavailable, "it does not serve store {}", scan.part.store).into()
+                );
+            }
+            let keys = scan
+                .part
+                .key_filters
+                .iter()
+                .map(|filter| (filter.column, self.shared_keys(filter.id)))
+                .collect();
+            let scanner = Arc::new(Scanner::new(
+                Arc::clone(&self.storage),
+                Arc::clone(scan),
+                keys,
+                self.kernels,
+            ));
+            self.scanners.push(Arc::clone(&scanner));
+            return Ok(Some(Node::plan(RowScan(scanner), Vec::new(), plan.schema(), partitions)));
+        }
+        if let Some(CollectKeys(filter)) = operator(plan).map(Arc::as_ref) {
+            let collector =
+                KeyCollector { column: filter.column, keys: self.shared_keys(filter.id) };
+            return Ok(Some(Node::over(collector, Arc::clone(plan.children()[0]))));
+        }
+        if !self.kernels {
+            return Ok(None);
+        }
+        if let Some(sort) = plan.downcast_ref::<SortExec>() {
+            limit_scan_to_top(sort)?;
+        }
+        let Some(aggregate) = plan
+            .downcast_ref::<AggregateExec>()
+            .filter(|aggregate| Aggregates::supports(aggregate))
+        else {
+            return Ok(None);
+        };
+        let fused = match aggregate.mode() {
+            AggregateMode::Partial => fuse_partial(aggregate)?,
+            AggregateMode::Final | AggregateMode::FinalPartitioned
+                if !aggregate.group_expr().is_empty() =>
+            {
+                let mut input = aggregate.input();
+                if input.is::<RepartitionExec>() || input.is::<CoalescePartitionsExec>() {
+                    input = input.children()[0];
+                }
+                match operator::<AggregateScan>(input) {
+                    Some(partial)
+                        if input.output_partitioning().partition_count() == partitions =>
+                    {
+                        Some(partial.completed(plan.schema()))
+                    }
+                    _ => return Ok(MergeGroups::replacing(aggregate)),
+                }
+            }
+            _ => None,
+        };
+        Ok(fused.map(|fused| Node::plan(fused, Vec::new(), plan.schema(), partitions)))
+    }
+
+    fn shared_keys(&mut self, id: usize) -> SharedKeys {
+        Arc::clone(self.join_keys.entry(id).or_default())
+    }
+}
+
+fn fuse_partial(aggregate: &AggregateExec) -> Result<Option<AggregateScan>> {
+    let Some((scanner, outputs)) = scan_below(aggregate.input())? else { return Ok(None) };
+    let aggregates =
+        Aggregates::new(aggregate, aggregate.schema(), |expr| substitute(expr, &outputs))?;
+    Ok(Some(AggregateScan::new(scanner, aggregates)))
+}
+
+/// Tells the scan under a top-N which rows cannot be among the first.
+fn limit_scan_to_top(sort: &SortExec) -> Result<()> {
+    if let (Some(rows), Some((scanner, outputs))) = (sort.fetch(), scan_below(sort.input())?) {
+        let first = sort.expr().first();
+        if let Some(top) = TopN::new(
+            &substitute(&first.expr, &outputs)?,
+            first.options,
+            rows,
+            &scanner.scan.schema,
+        ) {
+            scanner.limit_to(top);
+        }
+    }
+    Ok(())
+}
+
+/// If `plan` is a scan under any projections: the scan, and `plan`'s columns in terms of the scan's.
+fn scan_below(plan: &Plan) -> Result<Option<(Arc<Scanner>, Vec<PhysicalExprRef>)>> {
+    if let Some(RowScan(scanner)) = operator(plan).map(Arc::as_ref) {
+        return Ok(Some((Arc::clone(scanner), scanner.output_columns())));
+    }
+    // Substituting a volatile expression would evaluate it once for each use.
+    let stable = |projection: &&ProjectionExec| {
+        !projection.expr().iter().any(|item| is_volatile(&item.expr))
+    };
+    let Some(projection) = plan.downcast_ref::<ProjectionExec>().filter(stable) else {
+        return Ok(None);
+    };
+    let Some((scanner, inputs)) = scan_below(projection.input())? else { return Ok(None) };
+    let outputs = projection
+        .expr()
+        .iter()
+        .map(|item| substitute(&item.expr, &inputs))
+        .collect::<Result<_>>()?;
+    Ok(Some((scanner, outputs)))
+}
+
+fn substitute(expr: &PhysicalExprRef, columns: &[PhysicalExprRef]) -> Result<PhysicalExprRef> {
+    let substituted = Arc::clone(expr).transform_up(|expr| {
+        Ok(shape::column(&expr)
+            .map_or(Transformed::no(expr), |column| Transformed::yes(Arc::clone(&columns[column]))))
+    });
+    Ok(substituted?.data)
+}

@@ -1,0 +1,81 @@
+//! Under `ORDER BY column ... LIMIT n`, drops the rows that `n` others already beat on that column.
+
+use std::cmp::Ordering;
+
+use arrow::compute::SortOptions;
+use arrow::datatypes::Schema;
+use datafusion::physical_expr::PhysicalExprRef;
+use parking_lot::Mutex;
+use wingmate_flight_proto::Result;
+use wingmate_flight_proto::file::Bounds;
+use wingmate_flight_proto::plan::shape::{self, scalar_call};
+use wingmate_flight_proto::prune::{Condition, ValueSet};
+use wingmate_flight_proto::semantics::Scalar;
+use wingmate_flight_proto::value::{Value, is_ordered};
+use wingmate_kernels::{BLOCK_ROWS, Mask};
+
+use super::{Segment, filter};
+
+#[derive(Debug)]
+pub struct TopN {
+    pub column: usize,
+    order: SortOptions,
+    rows: usize,
+    /// The values that can still be among the first rows. Ties stay, for the later sort keys.
+    contenders: Mutex<ValueSet>,
+}
+
+impl TopN {
+    pub fn new(
+        key: &PhysicalExprRef,
+        order: SortOptions,
+        rows: usize,
+        schema: &Schema,
+    ) -> Option<Self> {
+        let column = match scalar_call(key) {
+            Some((Scalar::Canonical, [key])) => shape::column(key),
+            _ => shape::column(key),
+        }?;
+        // The best rows are selected again after each block, which must not outweigh reading it.
+        let worthwhile = rows <= 4 * BLOCK_ROWS && is_ordered(schema.field(column).data_type());
+        worthwhile.then(|| Self {
+            column,
+            order,
+            rows,
+            contenders: Mutex::new(ValueSet::default().complement()),
+        })
+    }
+
+    pub fn condition(&self) -> Condition {
+        Condition::In { column: self.column, values: self.contenders.lock().clone() }
+    }
+
+    /// Orders segments so that the first ones set a bar that prunes the rest.
+    pub fn best_first(&self, a: Option<&Bounds>, b: Option<&Bounds>) -> Ordering {
+        match self.order.descending {
+            true => b.map(|bounds| &bounds.end).cmp(&a.map(|bounds| &bounds.end)),
+            false => a.map(|bounds| &bounds.low).cmp(&b.map(|bounds| &bounds.low)),
+        }
+    }
+
+    pub fn narrow(&self, segment: &Segment, mask: &mut Mask) -> Result<()> {
+        filter::keep(&self.condition(), segment, mask)?;
+        let column = segment.column(self.column);
+        let Some(code) = column.nth_best(self.rows, self.order.descending, mask) else {
+            return Ok(());
+        };
+        let Some(bar) = Value::at(&column.domain().decode(vec![code])?, 0) else { return Ok(()) };
+        let reaching =
+            if self.order.descending { (bar, Value::Highest) } else { (Value::Lowest, bar.next()) };
+        let reaching = ValueSet::union(
+            [ValueSet::new([reaching])]
+                .into_iter()
+                .chain(self.order.nulls_first.then(ValueSet::null)),
+        );
+        {
+            let mut contenders = self.contenders.lock();
+            *contenders = ValueSet::intersection([std::mem::take(&mut *contenders), reaching]);
+        }
+        filter::keep(&self.condition(), segment, mask)
+    }
+}

@@ -1,0 +1,259 @@
+//! A data file: Parquet with one row group for each segment, and our own index in its footer.
+//!
+//! The catalog holds the footer's checksum, and the index holds each column chunk's, so any part
+//! that is read can be checked alone.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, IntervalUnit, Schema};
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use bytes::{Buf, Bytes};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::{ArrowWriter, PARQUET_FIELD_ID_META_KEY, ProjectionMask};
+use parquet::basic::Compression;
+use parquet::errors::ParquetError;
+use parquet::file::FOOTER_SIZE;
+use parquet::file::metadata::{KeyValue, ParquetMetaDataReader};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::reader::{ChunkReader, Length};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+use wingmate_flight_proto::file::{Bounds, ColumnId, FileRef};
+use xxhash_rust::xxh3::xxh3_64;
+
+const INDEX_KEY: &str = "wingmate.segments";
+
+/// Why a file could not be written or read.
+pub type Damage = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Debug)]
+pub struct Footer {
+    pub segments: Vec<SegmentIndex>,
+    parquet: ArrowReaderMetadata,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SegmentIndex {
+    pub rows: usize,
+    /// In the order of the file's columns.
+    chunks: Vec<Chunk>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Chunk {
+    column: ColumnId,
+    pub start: u64,
+    pub end: u64,
+    checksum: u64,
+    pub bounds: Option<Bounds>,
+}
+
+impl SegmentIndex {
+    pub fn chunk(&self, column: ColumnId) -> Option<&Chunk> {
+        self.chunks.iter().find(|chunk| chunk.column == column)
+    }
+}
+
+fn check(bytes: &[u8], checksum: u64) -> Result<(), Damage> {
+    if xxh3_64(bytes) == checksum { Ok(()) } else { Err("a checksum does not match".into()) }
+}
+
+/// Checks every part of a whole file.
+pub fn verify(file: &FileRef, bytes: &[u8]) -> Result<(), Damage> {
+    let footer = Footer::decode(
+        file,
+        bytes.get((file.bytes - file.footer_bytes) as usize..).ok_or("it is cut off")?,
+    )?;
+    let mut chunks = footer.segments.iter().flat_map(|segment| &segment.chunks);
+    chunks.try_for_each(|chunk| {
+        check(&bytes[chunk.start as usize..chunk.end as usize], chunk.checksum)
+    })
+}
+
+impl Footer {
+    /// `bytes` are the last `footer_bytes` of the file.
+    pub fn decode(file: &FileRef, bytes: &[u8]) -> Result<Self, Damage> {
+        check(bytes, file.footer_checksum)?;
+        let metadata = ParquetMetaDataReader::decode_metadata(&bytes[..bytes.len() - FOOTER_SIZE])?;
+        let mut pairs = metadata.file_metadata().key_value_metadata().into_iter().flatten();
+        let index = pairs
+            .find(|pair| pair.key == INDEX_KEY)
+            .and_then(|pair| pair.value.as_ref())
+            .ok_or("it has no index")?;
+        Ok(Self {
+            segments: serde_json::from_str(index)?,
+            parquet: ArrowReaderMetadata::try_new(Arc::new(metadata), Default::default())?,
+        })
+    }
+
+    /// About the memory that this holds.
+    pub fn bytes(&self) -> usize {
+        2 * self.parquet.metadata().memory_size()
+    }
+
+    /// `bytes` are the column's chunk.
+    pub fn decode_column(
+        &self,
+        segment: usize,
+        id: ColumnId,
+        bytes: Bytes,
+        data_type: &DataType,
+    ) -> Result<ArrayRef, Damage> {
+        let index = &self.segments[segment];
+        let position =
+            index.chunks.iter().position(|chunk| chunk.column == id).ok_or("it lacks a column")?;
+        check(&bytes, index.chunks[position].checksum)?;
+        let chunk = ChunkBytes { start: index.chunks[position].start, bytes };
+        let mut reader =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(chunk, self.parquet.clone())
+                .with_row_groups(vec![segment])
+                .with_projection(ProjectionMask::roots(self.parquet.parquet_schema(), [position]))
+                .with_batch_size(index.rows)
+                .build()?;
+        let mut batch = reader.next().ok_or("a segment is empty")??;
+        if batch.column(0).data_type() == &DataType::Binary && *data_type != DataType::Binary {
+            let stream = batch.column(0).as_binary::<i32>().value(0);
+            batch = StreamReader::try_new(stream, None)?.next().ok_or("a segment is empty")??;
+        }
+        // Parquet may rename the fields inside lists and maps.
+        Ok(arrow::compute::cast(batch.column(0), data_type)?)
+    }
+}
+
+pub struct FileWriter {
+    parquet: ArrowWriter<Vec<u8>>,
+    schema: Arc<Schema>,
+    column_ids: Vec<ColumnId>,
+    segments: Vec<SegmentIndex>,
+}
+
+impl FileWriter {
+    pub fn new(fields: &[Arc<Field>], column_ids: &[ColumnId]) -> Result<Self, Damage> {
+        let stored = fields.iter().zip(column_ids).map(|(field, id)| {
+            let data_type = if parquet_holds(field.data_type()) {
+                field.data_type().clone()
+            } else {
+                DataType::Binary
+            };
+            Field::new(field.name(), data_type, true)
+                .with_metadata([(PARQUET_FIELD_ID_META_KEY.to_owned(), id.to_string())].into())
+        });
+        let schema = Arc::new(Schema::new(Vec::from_iter(stored)));
+        let properties = WriterProperties::builder()
+            .set_compression(Compression::SNAPPY)
+            .set_max_row_group_row_count(None)
+            .set_statistics_enabled(EnabledStatistics::None)
+            .set_offset_index_disabled(true);
+        let parquet =
+            ArrowWriter::try_new(Vec::new(), Arc::clone(&schema), Some(properties.build()))?;
+        Ok(Self { parquet, schema, column_ids: column_ids.to_vec(), segments: Vec::new() })
+    }
+
+    pub fn write_segment(
+        &mut self,
+        columns: &[ArrayRef],
+        bounds: Vec<Option<Bounds>>,
+    ) -> Result<(), Damage> {
+        let stored = columns.iter().map(|array| {
+            if parquet_holds(array.data_type()) {
+                Ok(Arc::clone(array))
+            } else {
+                as_ipc_stream(array)
+            }
+        });
+        let batch =
+            RecordBatch::try_new(Arc::clone(&self.schema), stored.collect::<Result<_, _>>()?)?;
+        self.parquet.write(&batch)?;
+        self.parquet.flush()?;
+        self.parquet.sync()?;
+        let group = self.parquet.flushed_row_groups().last().ok_or("a segment is empty")?;
+        let mut ranges = vec![(u64::MAX, 0); columns.len()];
+        for (leaf, chunk) in group.columns().iter().enumerate() {
+            let (range, (start, length)) =
+                (&mut ranges[group.schema_descr().get_column_root_idx(leaf)], chunk.byte_range());
+            *range = (range.0.min(start), range.1.max(start + length));
+        }
+        let chunks = itertools::izip!(&self.column_ids, ranges, bounds).map(
+            |(&column, (start, end), bounds)| Chunk {
+                column,
+                start,
+                end,
+                checksum: xxh3_64(&self.parquet.inner()[start as usize..end as usize]),
+                bounds,
+            },
+        );
+        self.segments.push(SegmentIndex { rows: batch.num_rows(), chunks: chunks.collect() });
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<(FileRef, Bytes), Damage> {
+        self.parquet.append_key_value_metadata(KeyValue::new(
+            INDEX_KEY.to_owned(),
+            serde_json::to_string(&self.segments)?,
+        ));
+        let bytes = self.parquet.into_inner()?;
+        let footer_bytes =
+            (&bytes[bytes.len() - FOOTER_SIZE..]).get_u32_le() as usize + FOOTER_SIZE;
+        let file = FileRef {
+            id: Uuid::now_v7(),
+            bytes: bytes.len() as u64,
+            footer_bytes: footer_bytes as u64,
+            footer_checksum: xxh3_64(&bytes[bytes.len() - footer_bytes..]),
+        };
+        Ok((file, bytes.into()))
+    }
+}
+
+/// Whether Parquet gives every value of the type back unchanged.
+fn parquet_holds(data_type: &DataType) -> bool {
+    use DataType::*;
+    match data_type {
+        List(item) | LargeList(item) | Map(item, _) => parquet_holds(item.data_type()),
+        Struct(fields) => {
+            !fields.is_empty() && fields.iter().all(|field| parquet_holds(field.data_type()))
+        }
+        Decimal128(precision, scale) | Decimal256(precision, scale) => {
+            (0..=*precision as i8).contains(scale)
+        }
+        FixedSizeBinary(bytes) => *bytes > 0,
+        Interval(unit) => *unit != IntervalUnit::MonthDayNano,
+        Boolean | Utf8 | Binary | Date32 | Date64 | Time32(_) | Time64(_) | Timestamp(..)
+        | Duration(_) => true,
+        other => other.is_integer() || other.is_floating(),
+    }
+}
+
+/// A binary column whose first row is the whole array as an Arrow IPC stream.
+fn as_ipc_stream(array: &ArrayRef) -> Result<ArrayRef, Damage> {
+    let batch = RecordBatch::try_from_iter_with_nullable([("values", Arc::clone(array), true)])?;
+    let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref())?;
+    writer.write(&batch)?;
+    let stream = writer.into_inner()?;
+    Ok(Arc::new(BinaryArray::from_iter((0..array.len()).map(|row| (row == 0).then_some(&stream)))))
+}
+
+/// Part of a file, addressed by the file's offsets.
+struct ChunkBytes {
+    start: u64,
+    bytes: Bytes,
+}
+
+impl Length for ChunkBytes {
+    fn len(&self) -> u64 {
+        self.start + self.bytes.len() as u64
+    }
+}
+
+impl ChunkReader for ChunkBytes {
+    type T = <Bytes as ChunkReader>::T;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        self.bytes.get_read(start - self.start)
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        self.bytes.get_bytes(start - self.start, length)
+    }
+}

@@ -1,0 +1,210 @@
+//! Turns a stream of rows into sorted, durable files, one or more for each cell.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::compute::{SortOptions, concat_batches, take_record_batch};
+use arrow::datatypes::UInt32Type;
+use arrow::row::{RowConverter, SortField};
+use arrow_flight::FlightData;
+use bytes::Bytes;
+use datafusion::common::runtime::SpawnedTask;
+use futures::{Stream, StreamExt, TryStreamExt, future};
+use tokio::sync::SetOnce;
+use tonic::Status;
+use wingmate_flight_proto::file::{Bounds, ColumnStats, FileInfo};
+use wingmate_flight_proto::sketch::Sketch;
+use wingmate_flight_proto::ticket::{END_OF_ROWS, Write, Written};
+use wingmate_flight_proto::transport::{batch_bytes, decode_batches};
+use wingmate_flight_proto::value::{is_ordered, values};
+use wingmate_flight_proto::{Result, bail, error};
+use wingmate_kernels::Column;
+
+use super::format::{Damage, FileWriter};
+use super::{Entry, Key, Storage, name_of};
+
+/// Rows are sorted in runs of this size: large enough for full segments of a wide table.
+const RUN_BYTES: usize = 256 << 20;
+const RUN_ROWS: usize = 4 * SEGMENT_ROWS;
+const SEGMENT_ROWS: usize = 1 << 20;
+
+impl Storage {
+    /// Returns once every file is synced. If the stream breaks off, the files so far are deleted.
+    pub async fn write(
+        self: &Arc<Self>,
+        write: Write,
+        messages: impl Stream<Item = Result<FlightData, Status>> + Send + 'static,
+    ) -> Result<Vec<Written>> {
+        let ended = Arc::new(SetOnce::new());
+        let on_end = Arc::clone(&ended);
+        let rows = messages.try_take_while(move |message| {
+            future::ok(message.app_metadata != END_OF_ROWS || on_end.set(()).is_err())
+        });
+        let mut batches = decode_batches(rows).fuse().boxed();
+        let write = Arc::new(write);
+        let mut files = Uncommitted { storage: Arc::clone(self), files: Vec::new() };
+        // One run is written while the next arrives.
+        let mut writing: Option<SpawnedTask<Result<Uncommitted>>> = None;
+        loop {
+            let (run, full) = next_run(&mut batches).await?;
+            if !full && !ended.initialized() {
+                bail!(Unavailable, "the write was abandoned");
+            }
+            if let Some(previous) = writing.take() {
+                files.files.append(&mut previous.await??.files);
+            }
+            if run.is_empty() {
+                return Ok(std::mem::take(&mut files.files));
+            }
+            writing = Some(SpawnedTask::spawn(Arc::clone(self).write_run(Arc::clone(&write), run)));
+        }
+    }
+
+    async fn write_run(
+        self: Arc<Self>,
+        write: Arc<Write>,
+        run: Vec<RecordBatch>,
+    ) -> Result<Uncommitted> {
+        let failed = |cause| error!(Internal, "cannot write a file: {cause}");
+        let mut written = Uncommitted { storage: Arc::clone(&self), files: Vec::new() };
+        let order = Arc::clone(&write);
+        for (cell, rows) in
+            self.compute(move || sort_into_cells(run, &order)).await?.map_err(failed)?
+        {
+            let layout = Arc::clone(&write);
+            let (info, bytes, segments) =
+                self.compute(move || encode_file(&rows, &layout)).await?.map_err(failed)?;
+            let file = info.file.id;
+            written.files.push(Written { cell, info });
+            self.store.create(&name_of(file), bytes).await?;
+            for (segment, columns) in segments.into_iter().enumerate() {
+                for (&column, encoded) in write.column_ids.iter().zip(columns) {
+                    self.cache.insert(
+                        Key::Column { file, segment, column },
+                        Entry::Column(Arc::new(encoded)),
+                    );
+                }
+            }
+        }
+        Ok(written)
+    }
+}
+
+/// Files that no frontend has been told of. Dropping this deletes them.
+struct Uncommitted {
+    storage: Arc<Storage>,
+    files: Vec<Written>,
+}
+
+impl Drop for Uncommitted {
+    fn drop(&mut self) {
+        for file in self.files.drain(..) {
+            let storage = Arc::clone(&self.storage);
+            tokio::spawn(async move { storage.store.delete(&name_of(file.info.file.id)).await });
+        }
+    }
+}
+
+/// The next batches, and whether they fill a run. If not, the stream has ended.
+async fn next_run(
+    batches: &mut (impl Stream<Item = Result<RecordBatch>> + Unpin),
+) -> Result<(Vec<RecordBatch>, bool)> {
+    let (mut run, mut bytes, mut rows) = (Vec::new(), 0, 0);
+    while bytes < RUN_BYTES && rows < RUN_ROWS {
+        let Some(batch) = batches.try_next().await? else { return Ok((run, false)) };
+        (bytes, rows) = (bytes + batch_bytes(&batch), rows + batch.num_rows());
+        run.push(batch);
+    }
+    Ok((run, true))
+}
+
+/// Each cell's rows in file order, without the last column, which names the cell.
+fn sort_into_cells(
+    run: Vec<RecordBatch>,
+    write: &Write,
+) -> Result<Vec<(u32, RecordBatch)>, Damage> {
+    let mut rows = concat_batches(run[0].schema_ref(), &run)?;
+    drop(run);
+    let last = rows.num_columns() - 1;
+    let keys = || [(last, false)].into_iter().chain(write.sort.iter().copied());
+    let field = |(column, descending): (usize, bool)| {
+        SortField::new_with_options(
+            rows.column(column).data_type().clone(),
+            SortOptions { descending, nulls_first: !descending },
+        )
+    };
+    let key_columns = Vec::from_iter(keys().map(|(column, _)| Arc::clone(rows.column(column))));
+    let keys = RowConverter::new(keys().map(field).collect())?.convert_columns(&key_columns)?;
+    if !keys.iter().is_sorted() {
+        let mut order = Vec::from_iter(keys.iter().zip(0u32..));
+        order.sort_unstable();
+        rows = take_record_batch(
+            &rows,
+            &order.into_iter().map(|(_, row)| row).collect::<arrow::array::UInt32Array>(),
+        )?;
+    }
+    let cells = rows.remove_column(last);
+    let mut start = 0;
+    let cells = cells.as_primitive::<UInt32Type>().values().chunk_by(PartialEq::eq).map(|cell| {
+        start += cell.len();
+        (cell[0], rows.slice(start - cell.len(), cell.len()))
+    });
+    Ok(cells.collect())
+}
+
+/// The file's description and bytes, and its segments' columns for the cache.
+fn encode_file(
+    rows: &RecordBatch,
+    write: &Write,
+) -> Result<(FileInfo, Bytes, Vec<Vec<Column>>), Damage> {
+    let mut writer = FileWriter::new(rows.schema_ref().fields(), &write.column_ids)?;
+    let (mut segments, mut all_stats) = (Vec::new(), BTreeMap::<_, Vec<ColumnStats>>::new());
+    let segment_rows = rows.num_rows().div_ceil(rows.num_rows().div_ceil(SEGMENT_ROWS));
+    for start in (0..rows.num_rows()).step_by(segment_rows) {
+        let segment = rows.slice(start, segment_rows.min(rows.num_rows() - start));
+        let (mut columns, mut bounds) = (Vec::new(), Vec::new());
+        for (array, id) in segment.columns().iter().zip(&write.column_ids) {
+            let column = Column::encode(&own_copy(array)?)?;
+            let stats = statistics(&column, array.null_count() as u64)?;
+            bounds.push(stats.as_ref().map(|stats| stats.bounds.clone()));
+            stats.into_iter().for_each(|stats| all_stats.entry(*id).or_default().push(stats));
+            columns.push(column);
+        }
+        writer.write_segment(segment.columns(), bounds)?;
+        segments.push(columns);
+    }
+    let (file, bytes) = writer.finish()?;
+    let columns =
+        all_stats.into_iter().map(|(id, stats)| (id, ColumnStats::union(stats.iter()))).collect();
+    Ok((FileInfo { file, rows: rows.num_rows() as u64, columns }, bytes, segments))
+}
+
+/// The cache keeps an unordered column as it is, and must not keep the whole run alive with it.
+fn own_copy(array: &ArrayRef) -> Result<ArrayRef, Damage> {
+    if is_ordered(array.data_type()) {
+        return Ok(Arc::clone(array));
+    }
+    Ok(arrow::compute::take(
+        array,
+        &arrow::array::UInt32Array::from_iter_values(0..array.len() as u32),
+        None,
+    )?)
+}
+
+fn statistics(column: &Column, nulls: u64) -> Result<Option<ColumnStats>, Damage> {
+    const PIECE_ROWS: usize = 8192;
+    if !is_ordered(&column.domain().data_type) {
+        return Ok(None);
+    }
+    let occurring = column.occurring_values()?;
+    let pieces = (0..occurring.len()).step_by(PIECE_ROWS).map(|start| {
+        let piece = occurring.slice(start, PIECE_ROWS.min(occurring.len() - start));
+        let values = values(&piece).unwrap_or_default();
+        ColumnStats {
+            bounds: Bounds::new(&values, if start == 0 { nulls } else { 0 }),
+            distinct: Sketch::of(&values),
+        }
+    });
+    Ok(Some(ColumnStats::union(Vec::from_iter(pieces).iter())))
+}

@@ -1,0 +1,182 @@
+//! Runs the plans that tickets carry.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Instant;
+
+use arrow_flight::FlightData;
+use datafusion::common::Result as PlanResult;
+use datafusion::execution::config::SessionConfig;
+use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder, TaskContext};
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion_distributed::{
+    BroadcastExec, DistributedTaskContext, ExecuteTaskRequest, MaybeEncoded, SetPlanRequest,
+    Worker, WorkerQueryContext,
+};
+use futures::{StreamExt, TryStreamExt, future, stream};
+use tonic::Streaming;
+use wingmate_flight_proto::file::StoreId;
+use wingmate_flight_proto::memory::TaskMemory;
+use wingmate_flight_proto::plan::{Node, Operator, decode_plan};
+use wingmate_flight_proto::ticket::{Head, Task, TaskId, TaskReport};
+use wingmate_flight_proto::transport::{Connections, Replies, batch_bytes, encode_batches};
+use wingmate_flight_proto::{Error, Result, error, semantics};
+
+use crate::rewrite::Rewriter;
+use crate::storage::Storage;
+
+pub struct Tasks {
+    storage: Arc<Storage>,
+    kernels: bool,
+    worker: Worker,
+    /// Holds every function, for decoding plans. Running one needs none, so no task builds this anew.
+    functions: Arc<TaskContext>,
+}
+
+impl Tasks {
+    pub fn new(storage: Arc<Storage>, connections: Arc<Connections>, kernels: bool) -> Self {
+        let functions =
+            semantics::session(semantics::config(SessionConfig::new(), Arc::clone(&connections)))
+                .build()
+                .task_ctx();
+        let worker = Worker::from_session_builder(move |mut task: WorkerQueryContext| {
+            let config = semantics::config(
+                task.builder.config().take().unwrap_or_default(),
+                Arc::clone(&connections),
+            );
+            let mut session = SessionStateBuilder::new().with_config(config);
+            *session.runtime_env() = task.builder.runtime_env().take();
+            future::ready(Ok(session.build()))
+        });
+        Self { storage, kernels, worker, functions }
+    }
+
+    fn plan(&self, task: &Task, store: StoreId) -> Result<(Arc<dyn ExecutionPlan>, Rewriter)> {
+        let mut rewriter = Rewriter::new(Arc::clone(&self.storage), store, self.kernels);
+        Ok((rewriter.rewrite(decode_plan(&task.plan, &self.functions)?)?, rewriter))
+    }
+
+    /// Runs a task that has one reader: this call.
+    pub fn run(&self, task: Task, store: StoreId) -> Result<Replies<FlightData>> {
+        let (plan, _) = self.plan(&task, store)?;
+        let position = DistributedTaskContext { task_index: task.id.index, task_count: task.count };
+        let config = self.functions.session_config().clone().with_extension(Arc::new(position));
+        let config =
+            config.with_extension(Arc::new(self.worker.to_local_worker_context(own_url(&task)?)));
+        let runtime = Arc::<TaskMemory>::default().runtime(&self.functions.runtime_env());
+        Ok(send(execute_stream(plan, semantics::bare_context(config, runtime))?))
+    }
+
+    /// Keeps a task ready for its readers until `control` ends, and then reports on it.
+    pub async fn hold(
+        &self,
+        task: Task,
+        store: StoreId,
+        control: Streaming<FlightData>,
+    ) -> Result<Replies<TaskReport>> {
+        let (mut plan, rewriter) = self.plan(&task, store)?;
+        let (memory, output) = (Arc::<TaskMemory>::default(), Arc::<Output>::default());
+        if task.analyze {
+            plan = counted(plan, &output)?;
+        }
+        let request = SetPlanRequest {
+            task_key: task.id.into(),
+            task_count: task.count,
+            plan: MaybeEncoded::Decoded(plan),
+            work_unit_feed_declarations: Vec::new(),
+            target_worker_url: own_url(&task)?,
+            query_start_time_ns: 0,
+        };
+        let control = control
+            .take_while(|message| future::ready(message.is_ok()))
+            .filter_map(|_| future::ready(None));
+        let worker =
+            self.worker.clone().with_runtime_env(memory.runtime(&self.functions.runtime_env()));
+        let messages =
+            worker.coordinator_channel(Default::default(), request, control.boxed()).await?;
+        let report = async move {
+            messages.count().await;
+            let [rows, bytes, nanoseconds] =
+                [&output.rows, &output.bytes, &output.nanoseconds].map(|count| count.load(Relaxed));
+            Ok(TaskReport {
+                rows,
+                bytes,
+                nanoseconds,
+                peak_memory: memory.peak() as u64,
+                scans: rewriter.scan_reports(),
+            })
+        };
+        Ok(stream::once(report).boxed())
+    }
+
+    pub async fn partition(
+        &self,
+        task: TaskId,
+        partition: usize,
+        head: Head,
+    ) -> Result<Replies<FlightData>> {
+        let (target_partition_start, target_partition_end) = (partition, partition + 1);
+        let request = ExecuteTaskRequest {
+            task_key: task.into(),
+            target_partition_start,
+            target_partition_end,
+            producer_head: head.into(),
+        };
+        let (mut streams, _) = self.worker.execute_task(request).await?;
+        Ok(send(streams.remove(0)))
+    }
+}
+
+fn own_url<U: std::str::FromStr>(task: &Task) -> Result<U> {
+    task.url.parse().map_err(|_| error!(Invalid, "a ticket names the datanode as {:?}", task.url))
+}
+
+fn send(batches: SendableRecordBatchStream) -> Replies<FlightData> {
+    encode_batches(batches.schema(), batches.map_err(Error::from)).boxed()
+}
+
+/// What a task produced, and the time from its start to its last batch.
+#[derive(Debug, Default)]
+struct Output {
+    rows: AtomicU64,
+    bytes: AtomicU64,
+    nanoseconds: AtomicU64,
+}
+
+#[derive(Debug)]
+struct Count(Arc<Output>);
+
+/// Counts below the node that divides the output among readers, which the worker replaces.
+fn counted(
+    plan: Arc<dyn ExecutionPlan>,
+    output: &Arc<Output>,
+) -> PlanResult<Arc<dyn ExecutionPlan>> {
+    let divides = plan.is::<RepartitionExec>() || plan.is::<BroadcastExec>();
+    let input = if divides { Arc::clone(plan.children()[0]) } else { plan };
+    Ok(Node::over(Count(Arc::clone(output)), input))
+}
+
+impl Operator for Count {
+    const NAME: &str = "Count";
+
+    fn execute(
+        node: &Node<Self>,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> PlanResult<SendableRecordBatchStream> {
+        let (output, start) = (Arc::clone(&node.operator.0), Instant::now());
+        let mut input = node.inputs[0].execute(partition, context)?;
+        let batches = stream::poll_fn(move |task| {
+            let batch = std::task::ready!(input.poll_next_unpin(task));
+            if let Some(Ok(batch)) = &batch {
+                output.rows.fetch_add(batch.num_rows() as u64, Relaxed);
+                output.bytes.fetch_add(batch_bytes(batch) as u64, Relaxed);
+            }
+            output.nanoseconds.fetch_max(start.elapsed().as_nanos() as u64, Relaxed);
+            batch.into()
+        });
+        Ok(Box::pin(RecordBatchStreamAdapter::new(node.schema(), batches)))
+    }
+}

@@ -1,0 +1,84 @@
+//! How a datanode describes a data file. The catalog stores these descriptions.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::sketch::Sketch;
+use crate::value::Value;
+
+/// A column's permanent number in its table; also its Parquet field id.
+pub type ColumnId = u32;
+pub type StoreId = Uuid;
+
+/// What a datanode needs to find a file and check that it is whole.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileRef {
+    pub id: Uuid,
+    pub bytes: u64,
+    pub footer_bytes: u64,
+    /// The footer in turn holds the checksum of each column chunk.
+    pub footer_checksum: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileInfo {
+    pub file: FileRef,
+    pub rows: u64,
+    /// Only for columns of ordered types.
+    pub columns: BTreeMap<ColumnId, ColumnStats>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ColumnStats {
+    pub bounds: Bounds,
+    pub distinct: Sketch,
+}
+
+/// Every value that is not NULL lies in `low..end`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bounds {
+    pub low: Value,
+    pub end: Value,
+    pub nulls: u64,
+}
+
+/// Longer text is cut, which only widens the bounds.
+const MAX_BOUND_BYTES: usize = 64;
+
+impl ColumnStats {
+    pub fn union<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        Self {
+            bounds: Bounds::union(all.clone().map(|stats| &stats.bounds)),
+            distinct: Sketch::union(all.map(|stats| &stats.distinct)),
+        }
+    }
+}
+
+impl Bounds {
+    pub fn new(values: &[Value<&[u8]>], nulls: u64) -> Self {
+        let valid = || values.iter().filter(|value| **value != Value::Null);
+        let low = match valid().min() {
+            Some(Value::Bytes(bytes)) => {
+                Value::Bytes(bytes[..bytes.len().min(MAX_BOUND_BYTES)].to_vec())
+            }
+            min => min.map_or(Value::Highest, Value::owned),
+        };
+        let end = match valid().max() {
+            Some(Value::Bytes(bytes)) if bytes.len() > MAX_BOUND_BYTES => {
+                Value::after_prefix(&bytes[..MAX_BOUND_BYTES])
+            }
+            max => max.map_or(Value::Lowest, Value::next),
+        };
+        Self { low, end, nulls }
+    }
+
+    fn union<'a>(all: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        Self {
+            low: all.clone().map(|bounds| &bounds.low).min().cloned().unwrap_or(Value::Highest),
+            end: all.clone().map(|bounds| &bounds.end).max().cloned().unwrap_or(Value::Lowest),
+            nulls: all.map(|bounds| bounds.nulls).sum(),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Encodes our plan nodes inside DataFusion's encoding of a plan.
+
+use std::sync::Arc;
+
+use arrow::datatypes::Schema;
+use bytes::Bytes;
+use datafusion::common::{Result, internal_datafusion_err, not_impl_err};
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion_distributed::DistributedCodec;
+use datafusion_proto::bytes::physical_plan_from_bytes_with_proto_converter;
+use datafusion_proto::physical_plan::{
+    DeduplicatingProtoConverter, PhysicalExtensionCodec, PhysicalPlanDecodeContext,
+    PhysicalProtoConverterExtension,
+};
+use datafusion_proto::protobuf;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+
+use super::{CollectKeys, KeyFilter, Node, Scan, ScanPart, operator};
+use crate::ticket;
+
+#[derive(Debug)]
+pub struct Codec;
+
+#[derive(Serialize, Deserialize)]
+enum Encoded {
+    Scan { schema: Bytes, filter: Option<Bytes>, part: ScanPart },
+    CollectKeys(KeyFilter),
+}
+
+/// `context` supplies the functions that the plan names.
+pub fn decode_plan(bytes: &[u8], context: &TaskContext) -> Result<Arc<dyn ExecutionPlan>> {
+    let codec = DistributedCodec::new_combined_with_user(context.session_config());
+    physical_plan_from_bytes_with_proto_converter(
+        bytes,
+        context,
+        &codec,
+        &DeduplicatingProtoConverter::default(),
+    )
+}
+
+fn decode_message<M: Message + Default>(bytes: Bytes) -> Result<M> {
+    M::decode(bytes).map_err(|cause| internal_datafusion_err!("cannot decode a scan: {cause}"))
+}
+
+impl PhysicalExtensionCodec for Codec {
+    fn try_encode(
+        &self,
+        plan: Arc<dyn ExecutionPlan>,
+        out: &mut Vec<u8>,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<()> {
+        let encoded = if let Some(scan) = operator::<Scan>(&plan) {
+            let filter = scan
+                .filter
+                .as_ref()
+                .map(|filter| converter.physical_expr_to_proto(filter, self))
+                .transpose()?;
+            Encoded::Scan {
+                schema: protobuf::Schema::try_from(&*scan.schema)?.encode_to_vec().into(),
+                filter: filter.map(|filter| filter.encode_to_vec().into()),
+                part: scan.part.clone(),
+            }
+        } else if let Some(collect) = operator::<CollectKeys>(&plan) {
+            Encoded::CollectKeys(collect.0)
+        } else {
+            return not_impl_err!("{} on a datanode", plan.name());
+        };
+        out.extend(ticket::encode(&encoded));
+        Ok(())
+    }
+
+    fn try_decode(
+        &self,
+        bytes: &[u8],
+        inputs: &[Arc<dyn ExecutionPlan>],
+        context: &TaskContext,
+        converter: &dyn PhysicalProtoConverterExtension,
+    ) -> Result<Arc<dyn ExecutionPlan>> {
+        match (ticket::decode(bytes)?, inputs) {
+            (Encoded::Scan { schema, filter, part }, []) => {
+                let schema =
+                    Arc::new(Schema::try_from(&decode_message::<protobuf::Schema>(schema)?)?);
+                let context = PhysicalPlanDecodeContext::new(context, self);
+                let decode = |filter| {
+                    converter.proto_to_physical_expr(&decode_message(filter)?, &schema, &context)
+                };
+                Scan { filter: filter.map(decode).transpose()?, schema, part }.into_plan()
+            }
+            (Encoded::CollectKeys(filter), [input]) => {
+                Ok(Node::over(CollectKeys(filter), Arc::clone(input)))
+            }
+            _ => Err(internal_datafusion_err!("a plan node has the wrong number of inputs")),
+        }
+    }
+}

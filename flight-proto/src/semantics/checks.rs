@@ -1,0 +1,122 @@
+//! Once types are settled: makes overflow an error, rounds casts, and leaves floats one NaN and,
+//! wherever they are compared by their bits, one zero.
+
+use arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::functions::math::round;
+use datafusion::logical_expr::expr::{InList, ScalarFunction};
+use datafusion::logical_expr::{
+    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, SortExpr, TryCast, lit,
+};
+
+use super::Scalar;
+use crate::plan::shape::{is_widening, scale};
+
+pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let is_exact = |expr: &Expr| {
+        expr.get_type(schema)
+            .is_ok_and(|data_type| data_type.is_integer() || data_type.is_decimal())
+    };
+    match &mut expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.is_numerical_operators() => {
+            let checked = [Scalar::Add, Scalar::Subtract, Scalar::Multiply]
+                .into_iter()
+                .find(|scalar| scalar.operator() == Some(*op));
+            if let Some(checked) = checked.filter(|_| is_exact(left) && is_exact(right)) {
+                return Ok(checked.call(vec![std::mem::take(left), std::mem::take(right)]));
+            }
+            // Only the outermost result needs it; a divisor's zero has a sign that matters.
+            strip_canonical(left);
+            if *op != Operator::Divide {
+                strip_canonical(right);
+            }
+            canonicalize(&mut expr, schema);
+        }
+        Expr::Negative(operand) if is_exact(operand) => {
+            return Ok(Scalar::Negate.call(vec![std::mem::take(operand)]));
+        }
+        Expr::Negative(_) => canonicalize(&mut expr, schema),
+        Expr::ScalarFunction(call) if Scalar::of(&call.func) == Some(Scalar::NamedCast) => {
+            return Ok(call.args.remove(0));
+        }
+        Expr::ScalarFunction(call) if Scalar::of(&call.func).is_none() => {
+            canonicalize(&mut expr, schema)
+        }
+        Expr::Cast(_) | Expr::TryCast(_) => return cast(expr, schema),
+        Expr::InList(InList { expr, list, .. }) => {
+            list.iter_mut().chain([&mut **expr]).for_each(|item| canonicalize(item, schema))
+        }
+        Expr::AggregateFunction(call) => {
+            if call.params.distinct || call.func.name() == "approx_distinct" {
+                call.params.args.iter_mut().for_each(|argument| canonicalize(argument, schema));
+            }
+            canonicalize_order(&mut call.params.order_by, schema);
+        }
+        Expr::WindowFunction(call) => {
+            call.params.partition_by.iter_mut().for_each(|key| canonicalize(key, schema));
+            canonicalize_order(&mut call.params.order_by, schema);
+        }
+        _ => {}
+    }
+    Ok(expr)
+}
+
+pub(super) fn rewrite_plan(mut plan: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> {
+    if let LogicalPlan::Sort(sort) = &mut plan {
+        canonicalize_order(&mut sort.expr, schema);
+    }
+    Ok(plan)
+}
+
+fn cast(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let lenient = matches!(expr, Expr::TryCast(_));
+    let (Expr::Cast(Cast { expr: operand, field })
+    | Expr::TryCast(TryCast { expr: operand, field })) = &mut expr
+    else {
+        return Ok(expr);
+    };
+    let (from, to) = (operand.get_type(schema)?, field.data_type());
+    if let Expr::Literal(decimal, _) = &mut **operand
+        && from.is_decimal()
+        && to.is_floating()
+    {
+        // Through text, a constant becomes the nearest float. Arrow's division can miss by a bit.
+        *decimal = decimal.cast_to(&DataType::Utf8)?;
+        return Ok(expr);
+    }
+    // Arrow would cut the fraction off; and where it does round, the optimiser would drop the cast
+    // from a comparison. After `round`, the cast changes no value.
+    if let Some(digits) = scale(to)
+        && ((from.is_floating() && to.is_integer())
+            || (from.is_decimal() && scale(&from) > Some(digits)))
+    {
+        **operand = round()
+            .call(vec![std::mem::take(operand), lit(ScalarValue::Int32(Some(digits as i32)))]);
+    }
+    let changes_time =
+        matches!((&from, to), (DataType::Timestamp(..), DataType::Timestamp(..))) && from != *to;
+    let narrows =
+        from.is_numeric() && is_widening(&from, to).is_none() && (lenient || to.is_temporal());
+    Ok(if changes_time || narrows { Scalar::Canonical.call(vec![expr]) } else { expr })
+}
+
+fn canonicalize(expr: &mut Expr, schema: &DFSchema) {
+    if expr.get_type(schema).is_ok_and(|data_type| data_type.is_floating()) {
+        strip_canonical(expr);
+        *expr = Scalar::Canonical.call(vec![std::mem::take(expr)]);
+    }
+}
+
+fn canonicalize_order(order: &mut [SortExpr], schema: &DFSchema) {
+    order.iter_mut().for_each(|key| canonicalize(&mut key.expr, schema));
+}
+
+/// Leaves the marker on a cast, where it is there for the optimiser.
+fn strip_canonical(expr: &mut Expr) {
+    if let Expr::ScalarFunction(ScalarFunction { func, args }) = expr
+        && Scalar::of(func) == Some(Scalar::Canonical)
+        && !matches!(args[0], Expr::Cast(_) | Expr::TryCast(_))
+    {
+        *expr = args.remove(0);
+    }
+}

@@ -1,0 +1,181 @@
+//! Chooses common types before DataFusion does, where its choice would lose values: it turns
+//! floats into decimals, and times into nanoseconds.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::{DFSchema, Result, ScalarValue};
+use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction};
+use datafusion::logical_expr::{
+    Between, BinaryExpr, Case, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union, cast,
+    lit,
+};
+
+use super::{Scalar, timestamp_type};
+
+pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    match &mut expr {
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.is_numerical_operators() => {
+            arithmetic(left, *op, right, schema)
+        }
+        Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.negate().is_some() => {
+            unify(vec![left, right], schema)
+        }
+        Expr::Between(Between { expr, low, high, .. }) => unify(vec![expr, low, high], schema),
+        Expr::InList(InList { expr, list, .. }) => {
+            unify([&mut **expr].into_iter().chain(list).collect(), schema)
+        }
+        Expr::Case(Case { expr, when_then_expr, else_expr }) => {
+            let (mut whens, mut thens): (Vec<_>, Vec<_>) =
+                when_then_expr.iter_mut().map(|(when, then)| (&mut **when, &mut **then)).unzip();
+            whens.extend(expr.as_deref_mut());
+            thens.extend(else_expr.as_deref_mut());
+            unify(whens, schema);
+            unify(thens, schema);
+        }
+        Expr::InSubquery(InSubquery { expr, subquery, .. }) => {
+            let types =
+                [type_of(expr, schema), subquery.subquery.schema().field(0).data_type().clone()];
+            if let Some(common) = common_type(&types) {
+                convert(expr, &types[0], &common);
+                subquery.subquery = convert_columns(&subquery.subquery, &[Some(common)])?;
+            }
+        }
+        Expr::ScalarFunction(ScalarFunction { func, args }) => {
+            match (func.name(), args.as_mut_slice()) {
+                ("coalesce" | "nullif" | "nvl" | "greatest" | "least" | "make_array", args) => {
+                    unify(args.iter_mut().collect(), schema)
+                }
+                ("date_trunc" | "date_bin", [_, time, origin @ ..]) => {
+                    if matches!(type_of(time, schema), DataType::Date32 | DataType::Utf8) {
+                        cast_in_place(time, timestamp_type(None));
+                    }
+                    // Only with an origin in nanoseconds does `date_bin` keep its source's unit.
+                    if let (DataType::Timestamp(_, zone), [origin]) =
+                        (type_of(time, schema), origin)
+                    {
+                        cast_in_place(origin, DataType::Timestamp(TimeUnit::Nanosecond, zone));
+                    }
+                }
+                ("now" | "to_timestamp", _) => {
+                    if let DataType::Timestamp(_, zone) = type_of(&expr, schema) {
+                        cast_in_place(&mut expr, timestamp_type(zone));
+                    }
+                }
+                _ => {}
+            }
+        }
+        // A number is a count of seconds, whatever the timestamp's own unit.
+        Expr::Cast(cast) if type_of(&cast.expr, schema).is_integer() => {
+            if let DataType::Timestamp(_, zone) = cast.field.data_type().clone() {
+                cast_in_place(&mut cast.expr, DataType::Timestamp(TimeUnit::Second, zone));
+            }
+        }
+        _ => {}
+    }
+    Ok(expr)
+}
+
+pub(super) fn rewrite_plan(mut plan: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> {
+    match &mut plan {
+        LogicalPlan::Join(join) => {
+            join.on.iter_mut().for_each(|(left, right)| unify(vec![left, right], schema))
+        }
+        LogicalPlan::Union(Union { inputs, schema }) => {
+            let types = |column| {
+                Vec::from_iter(
+                    inputs.iter().map(|input| input.schema().field(column).data_type().clone()),
+                )
+            };
+            let common = Vec::from_iter(
+                (0..schema.fields().len()).map(|column| common_type(&types(column))),
+            );
+            let inputs = inputs
+                .iter()
+                .map(|input| convert_columns(input, &common))
+                .collect::<Result<_>>()?;
+            // A union's schema is not recomputed with the others'.
+            return Ok(LogicalPlan::Union(Union::try_new_with_loose_types(inputs)?));
+        }
+        _ => {}
+    }
+    Ok(plan)
+}
+
+/// An expression whose type is still unknown is left for DataFusion to resolve or report.
+fn type_of(expr: &Expr, schema: &DFSchema) -> DataType {
+    expr.get_type(schema).unwrap_or(DataType::Null)
+}
+
+fn arithmetic(left: &mut Expr, op: Operator, right: &mut Expr, schema: &DFSchema) {
+    let types = [type_of(left, schema), type_of(right, schema)];
+    if !types.iter().any(DataType::is_decimal) {
+        if op == Operator::Minus && types.iter().all(DataType::is_temporal) {
+            unify(vec![left, right], schema);
+        }
+    } else if types.iter().any(DataType::is_floating) {
+        unify(vec![left, right], schema);
+    } else if !types.iter().all(|data_type| data_type.is_numeric() || data_type.is_null()) {
+        // An interval, scaled by a decimal.
+    } else if op == Operator::Divide {
+        // A decimal quotient would be cut off after a few digits.
+        cast_in_place(left, DataType::Float64);
+        *right = Scalar::Divisor.call(vec![cast(std::mem::take(right), DataType::Float64)]);
+    } else {
+        // As a BIGINT, a small constant would take 20 of the result's 38 digits.
+        for operand in [left, right] {
+            if let Expr::Literal(ScalarValue::Int64(Some(int)), _) = *operand {
+                let digits = int.unsigned_abs().checked_ilog10().unwrap_or(0) as u8 + 1;
+                *operand = lit(ScalarValue::Decimal128(Some(int.into()), digits, 0));
+            }
+        }
+    }
+}
+
+/// The type in which to compare or mix values, where DataFusion would choose another.
+fn common_type(types: &[DataType]) -> Option<DataType> {
+    if types.iter().any(DataType::is_decimal) {
+        return types.iter().filter(|data_type| data_type.is_floating()).max().cloned();
+    }
+    let timestamps = types.iter().filter_map(|data_type| match data_type {
+        DataType::Timestamp(unit, zone) => Some((*unit, zone)),
+        _ => None,
+    });
+    let unit = timestamps.clone().map(|(unit, _)| unit).max()?.max(TimeUnit::Microsecond);
+    let mixed =
+        types.iter().any(|data_type| matches!(data_type, DataType::Date32 | DataType::Utf8));
+    mixed.then(|| DataType::Timestamp(unit, timestamps.filter_map(|(_, zone)| zone.clone()).next()))
+}
+
+fn unify(exprs: Vec<&mut Expr>, schema: &DFSchema) {
+    let types = Vec::from_iter(exprs.iter().map(|expr| type_of(expr, schema)));
+    if let Some(common) = common_type(&types) {
+        exprs.into_iter().zip(&types).for_each(|(expr, from)| convert(expr, from, &common));
+    }
+}
+
+fn convert(expr: &mut Expr, from: &DataType, common: &DataType) {
+    let temporal = matches!(from, DataType::Date32 | DataType::Utf8) && common.is_temporal();
+    if temporal || (from.is_decimal() && common.is_floating()) {
+        cast_in_place(expr, common.clone());
+    }
+}
+
+fn convert_columns(
+    plan: &Arc<LogicalPlan>,
+    common: &[Option<DataType>],
+) -> Result<Arc<LogicalPlan>> {
+    if common.iter().all(Option::is_none) {
+        return Ok(Arc::clone(plan));
+    }
+    let columns = plan.schema().iter().zip(common).map(|((table, field), common)| {
+        let mut expr = Expr::from((table, field));
+        common.iter().for_each(|common| convert(&mut expr, field.data_type(), common));
+        expr.alias_qualified(table.cloned(), field.name())
+    });
+    Ok(Arc::new(LogicalPlan::Projection(Projection::try_new(columns.collect(), Arc::clone(plan))?)))
+}
+
+fn cast_in_place(expr: &mut Expr, data_type: DataType) {
+    *expr = cast(std::mem::take(expr), data_type);
+}

@@ -1,0 +1,132 @@
+//! The messages between nodes. Each begins with the protocol's version.
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::file::{ColumnId, FileInfo, FileRef, StoreId};
+use crate::{Result, bail, error};
+
+const PROTOCOL_VERSION: u8 = 1;
+
+pub fn encode(message: &impl Serialize) -> Bytes {
+    postcard::to_extend(message, vec![PROTOCOL_VERSION])
+        .expect("messages hold only plain data")
+        .into()
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let Some((&PROTOCOL_VERSION, message)) = bytes.split_first() else {
+        bail!(
+            Unavailable,
+            "this is a datanode of protocol version {PROTOCOL_VERSION}, and the caller is not a node of that version"
+        );
+    };
+    postcard::from_bytes(message)
+        .map_err(|cause| error!(Invalid, "cannot decode a message between nodes: {cause}"))
+}
+
+/// What DoGet asks of a datanode.
+#[derive(Serialize, Deserialize)]
+pub enum Ticket {
+    /// Runs a whole task and returns its one stream.
+    Run(Task),
+    /// One output partition of a task that DoExchange holds open.
+    Partition { task: TaskId, partition: usize, head: Head },
+    /// A data file's bytes.
+    File(FileRef),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct TaskId {
+    pub query: Uuid,
+    pub stage: usize,
+    pub index: usize,
+}
+
+/// One datanode's part of a stage.
+#[derive(Serialize, Deserialize)]
+pub struct Task {
+    pub id: TaskId,
+    /// The number of tasks in the stage.
+    pub count: usize,
+    /// What the other tasks call this datanode.
+    pub url: String,
+    pub plan: Bytes,
+    /// Whether to count rows and bytes for a [`TaskReport`].
+    pub analyze: bool,
+}
+
+/// How a task's output is divided among its readers.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Head {
+    AsIs,
+    Broadcast { partitions: usize },
+    Shuffle { partitioning: Bytes },
+}
+
+/// What a task did. It is the reply to DoExchange, once the frontend has closed its side.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TaskReport {
+    pub rows: u64,
+    pub bytes: u64,
+    pub nanoseconds: u64,
+    pub peak_memory: u64,
+    pub scans: Vec<ScanReport>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct ScanReport {
+    pub id: usize,
+    /// Segments that their bounds ruled out, before any column was read from disk.
+    pub segments_pruned: u64,
+    pub rows_read: u64,
+    pub removed_by_filter: u64,
+    pub removed_by_joins: u64,
+}
+
+/// The action that introduces a frontend's catalog to a datanode. The reply is a [`Welcome`].
+pub const HELLO: &str = "hello";
+
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    pub cluster: Uuid,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Welcome {
+    pub store: StoreId,
+    /// Differs for each process, so that two addresses of one datanode are known as such.
+    pub process: Uuid,
+    pub threads: usize,
+}
+
+/// The action that makes a datanode fetch a file from another and store it.
+pub const COPY_FILE: &str = "copy-file";
+
+#[derive(Serialize, Deserialize)]
+pub struct CopyFile {
+    pub to: StoreId,
+    pub from_url: String,
+    pub file: FileRef,
+}
+
+/// The descriptor of a DoPut to a datanode. Each batch has the named columns and then a `UInt32`
+/// column with each row's cell. A message with only [`END_OF_ROWS`] as its metadata ends them; the
+/// reply is then a [`Written`] for each file. Without that message, nothing is kept.
+#[derive(Serialize, Deserialize)]
+pub struct Write {
+    pub store: StoreId,
+    pub column_ids: Vec<ColumnId>,
+    /// The order of rows in each file: a column's position, and whether it descends.
+    pub sort: Vec<(usize, bool)>,
+}
+
+pub const END_OF_ROWS: &[u8] = b"end";
+
+#[derive(Serialize, Deserialize)]
+pub struct Written {
+    pub cell: u32,
+    pub info: FileInfo,
+}

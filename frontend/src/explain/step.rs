@@ -1,0 +1,122 @@
+//! One line for each of DataFusion's operators.
+
+use datafusion::common::JoinType;
+use datafusion::physical_expr::{Partitioning, PhysicalExprRef, PhysicalSortExpr};
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::utils::JoinFilter;
+use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::limit::GlobalLimitExec;
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use itertools::Itertools;
+use wingmate_flight_proto::plan::shape;
+
+use super::expr::{name, sql};
+use crate::place::Plan;
+
+/// `None` for a step that only renames columns or moves rows between threads.
+pub fn describe(plan: &Plan) -> Option<String> {
+    let limit = plan.fetch().map_or(String::new(), |rows| format!(", keeping the first {rows}"));
+    if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
+        let step = if *aggregate.mode() == AggregateMode::Partial { "Partial" } else { "Final" };
+        let calls = aggregate
+            .aggr_expr()
+            .iter()
+            .map(|call| name(call.human_display().unwrap_or(call.name())))
+            .join(", ");
+        let keys = list(&aggregate.group_expr().input_exprs());
+        let parts = [calls, if keys.is_empty() { keys } else { format!("by {keys}") }];
+        return Some(format!(
+            "{step} aggregate: {}",
+            parts.iter().filter(|part| !part.is_empty()).join(" ")
+        ));
+    }
+    if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
+        let computed = Vec::from_iter(
+            projection
+                .expr()
+                .iter()
+                .map(|item| item.expr.clone())
+                .filter(|expr| shape::column(expr).is_none()),
+        );
+        return (!computed.is_empty()).then(|| format!("Compute {}", list(&computed)));
+    }
+    if let Some(filter) = plan.downcast_ref::<FilterExec>() {
+        return Some(format!("Filter: {}{limit}", sql(filter.predicate())));
+    }
+    if let Some(sort) = plan.downcast_ref::<SortExec>() {
+        return Some(format!("Sort by {}{limit}", order(sort.expr())));
+    }
+    if let Some(merge) = plan.downcast_ref::<SortPreservingMergeExec>() {
+        return Some(format!("Merge in order of {}{limit}", order(merge.expr())));
+    }
+    if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
+        let keys = join.on().iter().map(|(left, right)| format!("{} = {}", sql(left), sql(right)));
+        return Some(join_line("Hash", *join.join_type(), keys.collect(), join.filter()));
+    }
+    if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
+        return Some(join_line("Nested-loop", *join.join_type(), Vec::new(), join.filter()));
+    }
+    if let Some(skipping) = plan.downcast_ref::<GlobalLimitExec>().filter(|limit| limit.skip() > 0)
+    {
+        return Some(format!("Skip {} rows{limit}", skipping.skip()));
+    }
+    Some(match plan.name() {
+        "GlobalLimitExec" | "LocalLimitExec" | "CoalescePartitionsExec" => {
+            format!("Limit to {} rows", plan.fetch()?)
+        }
+        "RepartitionExec" | "BroadcastExec" | "CollectKeys" => return None,
+        "BoundedWindowAggExec" | "WindowAggExec" => {
+            let (schema, inputs) = (plan.schema(), plan.children()[0].schema().fields().len());
+            format!(
+                "Window: {}",
+                schema.fields()[inputs..].iter().map(|field| name(field.name())).join(", ")
+            )
+        }
+        "CrossJoinExec" => "Cross join".to_owned(),
+        "UnionExec" => "Union all".to_owned(),
+        "EmptyExec" => "No rows".to_owned(),
+        "PlaceholderRowExec" => "One row".to_owned(),
+        "DataSourceExec" => "Constant rows".to_owned(),
+        "LazyMemoryExec" => "Generate a series".to_owned(),
+        other => other.trim_end_matches("Exec").to_owned(),
+    })
+}
+
+pub fn shuffle_keys(boundary: &Plan) -> String {
+    match boundary.output_partitioning() {
+        Partitioning::Hash(keys, _) => list(keys),
+        other => other.to_string(),
+    }
+}
+
+fn list(exprs: &[PhysicalExprRef]) -> String {
+    exprs.iter().map(sql).join(", ")
+}
+
+fn order(keys: &[PhysicalSortExpr]) -> String {
+    keys.iter()
+        .map(|key| {
+            format!("{}{}", sql(&key.expr), if key.options.descending { " DESC" } else { "" })
+        })
+        .join(", ")
+}
+
+fn join_line(
+    method: &str,
+    kind: JoinType,
+    mut conditions: Vec<String>,
+    filter: Option<&JoinFilter>,
+) -> String {
+    conditions.extend(filter.map(|filter| sql(filter.expression())));
+    let kind = kind.to_string().to_lowercase().replace("left", "left ").replace("right", "right ");
+    let on = if conditions.is_empty() {
+        String::new()
+    } else {
+        format!(" on {}", conditions.join(" AND "))
+    };
+    format!("{method} join ({}){on}; the first input is the build side", kind.trim_end())
+}

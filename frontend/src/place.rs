@@ -1,0 +1,301 @@
+//! Divides a one-stream plan into stages on the datanodes.
+//!
+//! One pass from the leaves up gives each operator a [`Site`]. An operator stays where its input is
+//! unless it needs rows that lie elsewhere; then a gather, shuffle or broadcast ends the stage below
+//! it. An operator that is not known here gets a gather, which is always right.
+//!
+//! Where the one-stream plan has an order, each partition of the placed plan has it too.
+
+mod aggregate;
+mod join;
+mod key_filter;
+mod keys;
+mod scan;
+mod stage;
+mod window;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::execution::TaskContext;
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use datafusion::physical_plan::aggregates::AggregateExec;
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::filter::FilterExec;
+use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
+use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
+use datafusion::physical_plan::projection::ProjectionExec;
+use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
+use datafusion::physical_plan::union::UnionExec;
+use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{
+    ChildrenPropertiesMode, ExecutionPlan, ExecutionPlanProperties, ReplaceChildrenOptions,
+    StatisticsArgs, StatisticsContext,
+};
+use keys::Keys;
+pub use scan::PlacedScan;
+pub use stage::{Exchange, StageInfo};
+use wingmate_flight_proto::Result;
+use wingmate_flight_proto::plan::{operator, shape};
+
+use crate::cluster::Members;
+use crate::plan::Access;
+
+pub type Plan = Arc<dyn ExecutionPlan>;
+
+/// A plan whose network boundaries are numbered by their position in `stages`.
+pub struct Distributed {
+    pub plan: Plan,
+    pub stages: Vec<StageInfo>,
+    pub members: Arc<Members>,
+    /// Every scan, those that were pruned to nothing included.
+    pub scans: Vec<Arc<Access>>,
+}
+
+pub fn place(
+    plan: &Plan,
+    members: Arc<Members>,
+    functions: &Arc<TaskContext>,
+) -> Result<Distributed> {
+    let mut placer = Placer {
+        members: &members,
+        functions,
+        stages: Vec::new(),
+        scans: Vec::new(),
+        key_filters: 0,
+        repeated: false,
+    };
+    let plan = placer.gathered(plan)?;
+    let (stages, scans) = (placer.stages, placer.scans);
+    Ok(Distributed { plan, stages, members, scans })
+}
+
+struct Placer<'a> {
+    members: &'a Members,
+    /// For trying whether a plan survives the trip to a datanode.
+    functions: &'a Arc<TaskContext>,
+    stages: Vec<StageInfo>,
+    scans: Vec<Arc<Access>>,
+    key_filters: usize,
+    /// Inside a recursive query, which runs its stages again and again. Only a ticket allows that.
+    repeated: bool,
+}
+
+#[derive(Clone)]
+struct Placed {
+    plan: Plan,
+    site: Site,
+}
+
+#[derive(Clone)]
+enum Site {
+    /// All rows in one task: on the frontend, unless a join sends the task to a datanode.
+    Single,
+    /// All rows on every datanode.
+    Copies,
+    /// Each row on one of these members; rows that agree on any of the `keys`, on the same one.
+    Split { nodes: BTreeSet<usize>, keys: Vec<Keys> },
+}
+
+impl Placer<'_> {
+    fn place(&mut self, plan: &Plan) -> Result<Placed> {
+        let placed = self.place_operator(plan)?;
+        // In one stream a limit is a limit on all rows, not on each partition's.
+        match plan.fetch() {
+            Some(rows) if !matches!(placed.site, Site::Single) => {
+                Ok(Placed::single(self.gather(placed, None, Some(rows))?))
+            }
+            _ => Ok(placed),
+        }
+    }
+
+    fn place_operator(&mut self, plan: &Plan) -> Result<Placed> {
+        let children = plan.children();
+        if let Some(access) = operator::<Access>(plan) {
+            return self.scan(access, plan.schema());
+        }
+        if let Some(projection) = plan.downcast_ref::<ProjectionExec>() {
+            let sources =
+                Vec::from_iter(projection.expr().iter().map(|item| shape::column(&item.expr)));
+            return self.streaming(
+                plan,
+                &sources,
+                projection.expr().iter().any(|item| is_volatile(&item.expr)),
+            );
+        }
+        if let Some(filter) = plan.downcast_ref::<FilterExec>() {
+            let sources =
+                projected(filter.projection().as_deref(), children[0].schema().fields().len());
+            return self.streaming(plan, &sources, is_volatile(filter.predicate()));
+        }
+        if plan.is::<LocalLimitExec>() {
+            return self.streaming(plan, &[], true);
+        }
+        if plan.is::<CoalescePartitionsExec>() {
+            // Whatever needs one partition gathers its input anyway.
+            let input = self.place(children[0])?;
+            return if plan.fetch().is_none() {
+                Ok(input)
+            } else {
+                Ok(Placed::single(self.gather(input, None, plan.fetch())?))
+            };
+        }
+        if let Some(merge) = plan.downcast_ref::<SortPreservingMergeExec>() {
+            let input = self.place(children[0])?;
+            return Ok(Placed::single(self.gather(
+                input,
+                Some(merge.expr().clone()),
+                plan.fetch(),
+            )?));
+        }
+        if let Some(sort) = plan.downcast_ref::<SortExec>() {
+            let input = self.place(children[0])?;
+            let Placed { plan: input, site } = self.on_one_node_if_copied(input)?;
+            let sorted = SortExec::new(sort.expr().clone(), input)
+                .with_preserve_partitioning(true)
+                .with_fetch(sort.fetch());
+            let sorted = Placed { plan: Arc::new(sorted), site };
+            return if sort.fetch().is_none() {
+                Ok(sorted)
+            } else {
+                Ok(Placed::single(self.gather(sorted, None, sort.fetch())?))
+            };
+        }
+        if let Some(limit) = plan.downcast_ref::<GlobalLimitExec>() {
+            let input = self.place(children[0])?;
+            let rows = limit.fetch().map(|rows| rows.saturating_add(limit.skip()));
+            return Ok(Placed::single(with_inputs(plan, vec![self.gather(input, None, rows)?])?));
+        }
+        if plan.is::<UnionExec>() {
+            return self.union(plan);
+        }
+        let placed = if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
+            self.aggregate(aggregate)?
+        } else if self.repeated {
+            None
+        } else if plan.is::<HashJoinExec>()
+            || plan.is::<NestedLoopJoinExec>()
+            || plan.is::<CrossJoinExec>()
+        {
+            Some(self.join(plan)?)
+        } else if plan.is::<BoundedWindowAggExec>() || plan.is::<WindowAggExec>() {
+            self.window(plan)?
+        } else {
+            None
+        };
+        placed.map_or_else(|| self.on_frontend(plan), Ok)
+    }
+
+    /// An operator that takes each row alone. `sources` gives each output's input column, if any.
+    fn streaming(
+        &mut self,
+        plan: &Plan,
+        sources: &[Option<usize>],
+        differs_by_run: bool,
+    ) -> Result<Placed> {
+        let mut input = self.place(plan.children()[0])?;
+        if differs_by_run {
+            input = self.on_one_node_if_copied(input)?;
+        }
+        Ok(Placed { plan: with_inputs(plan, vec![input.plan])?, site: input.site.through(sources) })
+    }
+
+    fn union(&mut self, plan: &Plan) -> Result<Placed> {
+        let mut inputs = Vec::new();
+        for input in plan.children() {
+            let input = self.place(input)?;
+            inputs.push(self.on_one_node_if_copied(input)?);
+        }
+        if inputs.iter().all(|input| input.site.nodes().is_some()) {
+            let nodes =
+                inputs.iter().filter_map(|input| input.site.nodes()).flatten().copied().collect();
+            let plan = with_inputs(plan, inputs.into_iter().map(|input| input.plan).collect())?;
+            return Ok(Placed { plan, site: Site::Split { nodes, keys: Vec::new() } });
+        }
+        // An input's partitions may each be sorted in a way that merging them here would lose.
+        let inputs =
+            inputs.into_iter().map(|input| self.gather_partitions(input)).collect::<Result<_>>()?;
+        Ok(Placed::single(with_inputs(plan, inputs)?))
+    }
+
+    fn on_frontend(&mut self, plan: &Plan) -> Result<Placed> {
+        let outer = self.repeated;
+        self.repeated |= plan.is::<RecursiveQueryExec>();
+        let inputs =
+            plan.children().into_iter().map(|input| self.gathered(input)).collect::<Result<_>>();
+        self.repeated = outer;
+        Ok(Placed::single(with_inputs(plan, inputs?)?))
+    }
+
+    /// The plan as one partition in one task.
+    fn gathered(&mut self, plan: &Plan) -> Result<Plan> {
+        let placed = self.place(plan)?;
+        self.gather(placed, plan.output_ordering().cloned(), None)
+    }
+}
+
+impl Placed {
+    fn single(plan: Plan) -> Self {
+        Self { plan, site: Site::Single }
+    }
+}
+
+impl Site {
+    fn nodes(&self) -> Option<&BTreeSet<usize>> {
+        if let Self::Split { nodes, .. } = self { Some(nodes) } else { None }
+    }
+
+    fn keys(&self) -> &[Keys] {
+        if let Self::Split { keys, .. } = self { keys } else { &[] }
+    }
+
+    /// The site of an operator's output, given each output's input column, if any.
+    fn through(self, sources: &[Option<usize>]) -> Self {
+        match self {
+            Self::Split { nodes, keys } => Self::Split {
+                nodes,
+                keys: keys.iter().filter_map(|keys| keys.through(sources)).collect(),
+            },
+            other => other,
+        }
+    }
+
+    /// Whether rows that agree on `columns` are on one node.
+    fn groups_by(&self, columns: &[Option<usize>]) -> bool {
+        self.nodes().is_none_or(|nodes| nodes.len() == 1)
+            || self.keys().iter().any(|keys| keys.through(columns).is_some())
+    }
+}
+
+fn projected(projection: Option<&[usize]>, columns: usize) -> Vec<Option<usize>> {
+    projection.map_or_else(
+        || (0..columns).map(Some).collect(),
+        |projection| projection.iter().copied().map(Some).collect(),
+    )
+}
+
+pub fn with_inputs(plan: &Plan, inputs: Vec<Plan>) -> Result<Plan> {
+    if inputs.is_empty() {
+        return Ok(Arc::clone(plan));
+    }
+    Ok(Arc::clone(plan)
+        .replace_children(inputs, ReplaceChildrenOptions::new(ChildrenPropertiesMode::Recompute))?)
+}
+
+/// DataFusion's estimates for a part of the one-stream plan, from the statistics of its scans.
+fn statistics(plan: &Plan) -> Option<Arc<datafusion::common::Statistics>> {
+    StatisticsContext::new().compute(plan.as_ref(), &StatisticsArgs::new()).ok()
+}
+
+/// A plan without an estimate is taken to be large.
+fn estimated_rows(plan: &Plan) -> f64 {
+    statistics(plan)
+        .and_then(|stats| stats.num_rows.get_value().map(|&rows| rows as f64))
+        .unwrap_or(f64::INFINITY)
+}
+
+fn about(rows: f64) -> String {
+    if rows.is_finite() { format!("about {rows:.0}") } else { "an unknown number of".to_owned() }
+}

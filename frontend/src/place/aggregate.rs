@@ -1,0 +1,115 @@
+//! Runs an aggregate's partial step where the rows are, and chooses where to finish it.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::{ColumnStatistics, ScalarValue};
+use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{Partitioning, PhysicalExprRef};
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use wingmate_flight_proto::Result;
+use wingmate_flight_proto::plan::shape::{self, time_bucket};
+
+use super::stage::partitions;
+use super::{Placed, Placer, Plan, Site, about, statistics, with_inputs};
+
+/// Merging this many groups from each node takes the frontend about as long as a shuffle takes to start.
+const MAX_GATHERED_GROUPS: f64 = 20_000.0;
+
+impl Placer<'_> {
+    /// `None` unless this is a final aggregate whose partial step may see the rows in any order.
+    pub(super) fn aggregate(&mut self, last: &AggregateExec) -> Result<Option<Placed>> {
+        let mut first_plan = last.input();
+        if first_plan.is::<CoalescePartitionsExec>() {
+            first_plan = first_plan.children()[0];
+        }
+        let is_partial = |first: &&AggregateExec| {
+            *first.mode() == AggregateMode::Partial && first.input().output_ordering().is_none()
+        };
+        let Some(first) = first_plan.downcast_ref::<AggregateExec>().filter(is_partial) else {
+            return Ok(None);
+        };
+
+        let input = self.place(first.input())?;
+        let input = self.on_one_node_if_copied(input)?;
+        // Grouping sets put NULL in place of keys, so their groups may span nodes.
+        let plain_keys =
+            first.group_expr().input_exprs().into_iter().filter(|_| first.group_expr().is_single());
+        let key_columns = Vec::from_iter(plain_keys.map(|key| shape::column(&key)));
+        let partial = Placed {
+            plan: with_inputs(first_plan, vec![input.plan])?,
+            site: input.site.through(&key_columns),
+        };
+
+        let finish = |mode, input| {
+            let (keys, calls, filters) =
+                (last.group_expr().clone(), last.aggr_expr().to_vec(), last.filter_expr().to_vec());
+            Result::<Plan>::Ok(Arc::new(AggregateExec::try_new(
+                mode,
+                keys,
+                calls,
+                filters,
+                input,
+                last.input_schema(),
+            )?))
+        };
+        let (keys, groups) = (last.group_expr().input_exprs(), estimated_groups(first));
+        let many = groups > MAX_GATHERED_GROUPS && !keys.is_empty();
+        let local = !partial.site.keys().is_empty()
+            || (many && first.group_expr().is_single() && partial.site.groups_by(&[]));
+        if matches!(partial.site, Site::Single) || !(local || (many && !self.repeated)) {
+            return Ok(Some(Placed::single(finish(
+                AggregateMode::Final,
+                self.gather(partial, None, None)?,
+            )?)));
+        }
+        let Placed { plan, site } = match partitions(&partial.plan) {
+            _ if !local => self.shuffle(
+                partial,
+                keys,
+                format!("{} groups are too many to merge on the frontend", about(groups)),
+            )?,
+            1 => partial,
+            threads => Placed {
+                plan: Arc::new(RepartitionExec::try_new(
+                    partial.plan,
+                    Partitioning::Hash(keys, threads),
+                )?),
+                ..partial
+            },
+        };
+        Ok(Some(Placed { plan: finish(AggregateMode::FinalPartitioned, plan)?, site }))
+    }
+}
+
+fn estimated_groups(aggregate: &AggregateExec) -> f64 {
+    let Some(stats) = statistics(aggregate.input()) else { return f64::INFINITY };
+    let rows = stats.num_rows.get_value().map_or(f64::INFINITY, |&rows| rows as f64);
+    let schema = aggregate.input().schema();
+    let values = |key: &PhysicalExprRef| {
+        let column = |stats: &ColumnStatistics| {
+            let buckets =
+                time_bucket(key, &schema).and_then(|width| Some(span(stats)? / width as f64 + 1.0));
+            stats
+                .distinct_count
+                .get_value()
+                .map_or(rows, |&values| values as f64)
+                .min(buckets.unwrap_or(rows))
+        };
+        let inputs = collect_columns(key)
+            .iter()
+            .map(|input| column(&stats.column_statistics[input.index()]))
+            .product();
+        shape::max_values(key, &schema).map_or(inputs, |values| f64::min(values as f64, inputs))
+    };
+    aggregate.group_expr().input_exprs().iter().map(values).product::<f64>().min(rows)
+}
+
+/// The units of time between a column's bounds.
+fn span(stats: &ColumnStatistics) -> Option<f64> {
+    let units = |time: &ScalarValue| i64::try_from(time.cast_to(&DataType::Int64).ok()?).ok();
+    Some(units(stats.max_value.get_value()?)?.abs_diff(units(stats.min_value.get_value()?)?) as f64)
+}

@@ -1,0 +1,86 @@
+//! Turns a query into a plan for one stream, in which each table is a pruned [`Access`].
+
+mod access;
+mod distinct;
+mod estimate;
+mod join_order;
+mod selectivity;
+
+use std::sync::Arc;
+
+pub use access::{Access, Provider};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::execution::SessionState;
+use datafusion::execution::config::SessionConfig;
+use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
+use datafusion::optimizer::optimize_projections::OptimizeProjections;
+use datafusion::optimizer::{Optimizer, OptimizerRule};
+use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
+use datafusion::physical_optimizer::join_selection::JoinSelection;
+use datafusion::physical_optimizer::output_requirements::OutputRequirements;
+use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
+use datafusion::physical_optimizer::update_aggr_exprs::OptimizeAggregateOrder;
+use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use wingmate_flight_proto::transport::Connections;
+use wingmate_flight_proto::{Result, semantics};
+
+use crate::sql::Binder;
+
+/// Built once: it takes longer than planning a query.
+pub fn session(connections: Arc<Connections>) -> SessionState {
+    let logical = Optimizer::new().rules.into_iter().map(|rule| match rule.name() {
+        distinct::REPLACES => {
+            Arc::new(distinct::GroupManyDistinctValues) as Arc<dyn OptimizerRule + Send + Sync>
+        }
+        _ => rule,
+    });
+    // Placement does its own partitioning, and pushes limits down itself.
+    semantics::session(semantics::config(SessionConfig::new(), connections))
+        .with_optimizer_rules(logical.collect())
+        .with_physical_optimizer_rules(vec![
+            Arc::new(OutputRequirements::new_add_mode()),
+            Arc::new(JoinSelection::new()),
+            Arc::new(EnsureRequirements::new()),
+            Arc::new(OptimizeAggregateOrder::new()),
+            Arc::new(OutputRequirements::new_remove_mode()),
+            Arc::new(ProjectionPushdown::new()),
+        ])
+        .build()
+}
+
+pub async fn optimize(binder: &Binder, plan: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+    let plan = binder.session.optimizer().optimize(plan, &binder.optimizer, |_, _| {})?;
+    let ordered = join_order::reorder(plan)?;
+    let plan = match ordered.transformed {
+        true => Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]).optimize(
+            ordered.data,
+            &binder.optimizer,
+            |_, _| {},
+        )?,
+        false => ordered.data,
+    };
+    Ok(DefaultPhysicalPlanner::default().create_physical_plan(&plan, &*binder.session).await?)
+}
+
+/// Whether the physical plan may run again. Optimising freezes `now()` into it, and a recursive
+/// query keeps state between its nodes.
+pub fn is_reusable(plan: &LogicalPlan) -> Result<bool> {
+    let is_stable = |expr: &Expr| {
+        Ok(
+            matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Stable),
+        )
+    };
+    let mut reusable = true;
+    plan.apply_with_subqueries(|plan| {
+        // A table function's arguments were evaluated when it was resolved.
+        let opaque = matches!(plan, LogicalPlan::RecursiveQuery(_))
+            || matches!(plan, LogicalPlan::TableScan(scan) if Provider::of(scan).is_none());
+        reusable &= !opaque;
+        plan.apply_expressions(|expr| {
+            reusable &= !expr.exists(is_stable)?;
+            Ok(TreeNodeRecursion::Continue)
+        })
+    })?;
+    Ok(reusable)
+}

@@ -1,0 +1,118 @@
+//! Starts a placed plan: sends each stage to its datanodes, and runs the rest here.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::execution::TaskContext;
+use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
+use datafusion_distributed::{
+    DistributedExec, DistributedExt, DistributedLeafExec, NetworkBoundaryExt, RouteTasksEvent,
+    RouteTasksEventResponse, Stage,
+};
+use futures::stream::{self, BoxStream};
+use futures::{StreamExt, TryStreamExt};
+use url::Url;
+use uuid::Uuid;
+use wingmate_flight_proto::memory::TaskMemory;
+use wingmate_flight_proto::plan::operator;
+use wingmate_flight_proto::transport::Dispatch;
+use wingmate_flight_proto::{Error, Result, semantics};
+
+use crate::cluster::Members;
+use crate::place::{Distributed, PlacedScan, Plan};
+
+pub type Batches = BoxStream<'static, Result<RecordBatch>>;
+
+/// Dropping `batches` ends every task.
+pub struct Running {
+    pub batches: Batches,
+    pub dispatch: Arc<Dispatch>,
+    pub memory: Arc<TaskMemory>,
+}
+
+impl Distributed {
+    /// With `analyze`, every task has reported by the time the last batch is read.
+    pub fn run(&self, base: &TaskContext, analyze: bool) -> Result<Running> {
+        let plan = fresh_copy(&self.plan, Uuid::new_v4(), true)?;
+        let mut tickets = self.frontend_stages();
+        // Reports come back on the call that holds a task, which a ticket does without.
+        tickets.retain(|&stage| !analyze || self.stages[stage].repeated);
+        let (dispatch, memory) =
+            (Arc::new(Dispatch::new(tickets, analyze)), Arc::<TaskMemory>::default());
+        let members = Arc::clone(&self.members);
+        let route = move |stage: RouteTasksEvent| {
+            Some(Ok(RouteTasksEventResponse::new(urls(&stage, &members))))
+        };
+        let config = base
+            .session_config()
+            .clone()
+            .with_extension(Arc::clone(&dispatch))
+            .with_distributed_route_tasks_handler(route);
+        let context = semantics::bare_context(config, memory.runtime(&base.runtime_env()));
+        let batches = DistributedExec::new(plan).execute(0, context)?.map_err(Error::from).boxed();
+
+        let next = |(mut batches, dispatch): (Batches, Arc<Dispatch>)| async move {
+            let batch = tokio::select! {
+                biased;
+                failure = dispatch.failure.wait() => return Err(failure.clone()),
+                batch = batches.try_next() => batch?,
+            };
+            Ok(batch.map(|batch| (batch, (batches, dispatch))))
+        };
+        Ok(Running {
+            batches: stream::try_unfold((batches, Arc::clone(&dispatch)), next).boxed(),
+            dispatch,
+            memory,
+        })
+    }
+
+    /// The stages that the frontend reads.
+    pub fn frontend_stages(&self) -> HashSet<usize> {
+        let mut stages = HashSet::new();
+        let _ = self.plan.apply(|plan| {
+            let stage = plan.as_network_boundary().map(|boundary| boundary.input_stage().num());
+            stages.extend(stage);
+            Ok(if stage.is_some() { TreeNodeRecursion::Jump } else { TreeNodeRecursion::Continue })
+        });
+        stages
+    }
+}
+
+/// The plan with its stages stamped for one query, and no state of an earlier run in the operators
+/// that run `here`. The others are decoded afresh on each datanode.
+fn fresh_copy(plan: &Plan, query: Uuid, here: bool) -> Result<Plan> {
+    if let Some(boundary) = plan.as_network_boundary() {
+        let mut stage = boundary.input_stage().clone();
+        if let Stage::Local(stage) = &mut stage {
+            (stage.query_id, stage.plan) = (query, fresh_copy(&stage.plan, query, false)?);
+        }
+        return Ok(boundary.with_input_stage(stage)?);
+    }
+    let inputs: Vec<_> = plan
+        .children()
+        .into_iter()
+        .map(|input| fresh_copy(input, query, here))
+        .collect::<Result<_>>()?;
+    let mut plan = Arc::clone(plan);
+    if !inputs.iter().zip(plan.children()).all(|(new, old)| Arc::ptr_eq(new, old)) {
+        plan = plan
+            .replace_children(inputs, ReplaceChildrenOptions::new(ChildrenPropertiesMode::Keep))?;
+    }
+    Ok(if here { plan.reset_state()? } else { plan })
+}
+
+/// The nodes of the stage's scans. One without a scan runs on the first members: after a shuffle, all.
+fn urls(stage: &RouteTasksEvent, members: &Members) -> Vec<Url> {
+    let mut urls =
+        Vec::from_iter(members.nodes.iter().take(stage.task_count).map(|node| node.url.clone()));
+    let _ = stage.plan.apply(|plan| {
+        let scan = plan
+            .downcast_ref::<DistributedLeafExec>()
+            .and_then(|leaf| operator::<PlacedScan>(leaf.original()));
+        scan.inspect(|scan| urls.clone_from(&scan.urls));
+        Ok(if scan.is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
+    });
+    urls
+}

@@ -1,0 +1,272 @@
+//! Changes to the syntax tree, where DataFusion would misread or refuse what users write.
+
+use std::collections::HashSet;
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use datafusion::sql::sqlparser::ast::*;
+use wingmate_flight_proto::{Error, Result, error};
+
+use super::normalize;
+
+/// Follows the name of a result column that repeats an earlier one's, until the result is sent.
+pub const REPEAT_MARK: char = '\u{1}';
+/// The function that gives a cast a name of its own; see [`disambiguate`].
+pub const NAMED_CAST: &str = "cast_as";
+
+pub fn always(tree: &mut (impl Visit + VisitMut)) -> Result<()> {
+    let is_value = |name: &Ident| normalize(name) == "value";
+    let uses_value = visit_expressions(tree, |expr| match expr {
+        Expr::Identifier(name) if is_value(name) => Break(()),
+        Expr::CompoundIdentifier(names) if names.iter().any(is_value) => Break(()),
+        _ => Continue(()),
+    });
+    VisitMut::visit(tree, &mut Always { uses_value: uses_value.is_break() })
+        .break_value()
+        .map_or(Ok(()), Err)
+}
+
+struct Always {
+    uses_value: bool,
+}
+
+fn refuse_if(present: bool, clause: &str) -> ControlFlow<Error> {
+    if present { Break(error!(Unsupported, "{clause} is not supported")) } else { Continue(()) }
+}
+
+impl VisitorMut for Always {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        refuse_if(
+            !query.locks.is_empty() || query.for_clause.is_some(),
+            "FOR UPDATE, FOR SHARE or FOR JSON",
+        )?;
+        refuse_if(query.settings.is_some() || query.format_clause.is_some(), "SETTINGS or FORMAT")?;
+        refuse_if(
+            !matches!(
+                *query.body,
+                SetExpr::Select(_)
+                    | SetExpr::Query(_)
+                    | SetExpr::SetOperation { .. }
+                    | SetExpr::Values(_)
+            ),
+            "this kind of query",
+        )
+    }
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        refuse_if(select.into.is_some(), "SELECT INTO")?;
+        refuse_if(
+            select.prewhere.is_some() || !select.connect_by.is_empty(),
+            "PREWHERE or CONNECT BY",
+        )
+    }
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        if let TableFactor::Derived { sample, .. } = factor {
+            return refuse_if(sample.is_some(), "TABLESAMPLE");
+        }
+        let TableFactor::Table {
+            name,
+            alias,
+            args,
+            version,
+            with_ordinality,
+            partitions,
+            sample,
+            ..
+        } = factor
+        else {
+            return Continue(());
+        };
+        refuse_if(sample.is_some(), "TABLESAMPLE")?;
+        refuse_if(!partitions.is_empty(), "PARTITION after a table's name")?;
+        refuse_if(version.is_some() || *with_ordinality, "AS OF or WITH ORDINALITY")?;
+        // As in PostgreSQL, the alias of a series also names its column, unless that goes by `value`.
+        if let (Some(alias), Some(_)) = (alias, args)
+            && alias.columns.is_empty()
+            && !self.uses_value
+            && matches!(name.to_string().to_lowercase().as_str(), "generate_series" | "range")
+        {
+            alias.columns.push(TableAliasColumnDef { name: alias.name.clone(), data_type: None });
+        }
+        Continue(())
+    }
+
+    fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        if is_logical(expr) {
+            *expr = reassociate(std::mem::replace(expr, Expr::value(Value::Null)));
+        }
+        Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        match expr {
+            // Other numbers are exact decimals.
+            Expr::Value(ValueWithSpan { value: Value::Number(digits, _), .. })
+                if digits.contains(['e', 'E'])
+                    || digits
+                        .trim_start_matches('0')
+                        .bytes()
+                        .filter(u8::is_ascii_digit)
+                        .count()
+                        > 38 =>
+            {
+                let text =
+                    Box::new(Expr::value(Value::SingleQuotedString(digits.replace('_', ""))));
+                *expr = Expr::Cast {
+                    kind: CastKind::Cast,
+                    expr: text,
+                    data_type: DataType::DoublePrecision,
+                    array: false,
+                    format: None,
+                };
+            }
+            Expr::AtTimeZone { timestamp, time_zone } => {
+                *expr = call("timezone", [*time_zone.clone(), *timestamp.clone()])
+            }
+            _ => {}
+        }
+        Continue(())
+    }
+}
+
+fn call(name: &str, arguments: [Expr; 2]) -> Expr {
+    let args = arguments.map(|argument| FunctionArg::Unnamed(argument.into())).into();
+    Expr::Function(Function {
+        name: vec![Ident::new(name)].into(),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(FunctionArgumentList {
+            duplicate_treatment: None,
+            args,
+            clauses: Vec::new(),
+        }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
+}
+
+fn is_logical(expr: &Expr) -> bool {
+    use BinaryOperator::{And, Or};
+    matches!(
+        expr,
+        Expr::BinaryOp { op: And | Or, .. }
+            | Expr::UnaryOp { op: UnaryOperator::Not, .. }
+            | Expr::IsDistinctFrom(..)
+            | Expr::IsNotDistinctFrom(..)
+    )
+}
+
+/// Rebuilds a chain of AND and OR from its operands, as a balanced tree. The parser makes everything
+/// after `IS DISTINCT FROM` its right operand, and makes long chains as deep as they are long.
+fn reassociate(expr: Expr) -> Expr {
+    let mut alternatives = vec![Vec::new()];
+    flatten(expr, &mut alternatives);
+    balance(
+        alternatives.into_iter().map(|all| balance(all, &BinaryOperator::And)).collect(),
+        &BinaryOperator::Or,
+    )
+}
+
+/// Appends the operands of `expr` to an OR of ANDs.
+fn flatten(mut expr: Expr, alternatives: &mut Vec<Vec<Expr>>) {
+    let mut later = Vec::new();
+    while let Expr::BinaryOp { left, op: op @ (BinaryOperator::And | BinaryOperator::Or), right } =
+        expr
+    {
+        later.push((op, right));
+        expr = *left;
+    }
+    let (alternative, position) =
+        (alternatives.len() - 1, alternatives[alternatives.len() - 1].len());
+    match &mut expr {
+        // These bind tighter than AND, so they own only the first operand of what follows them.
+        Expr::IsDistinctFrom(_, operand)
+        | Expr::IsNotDistinctFrom(_, operand)
+        | Expr::UnaryOp { op: UnaryOperator::Not, expr: operand } => {
+            flatten(std::mem::replace(operand, Expr::value(Value::Null)), alternatives);
+            std::mem::swap(&mut **operand, &mut alternatives[alternative][position]);
+            alternatives[alternative][position] = expr;
+        }
+        _ => alternatives[alternative].push(expr),
+    }
+    for (op, right) in later.into_iter().rev() {
+        if op == BinaryOperator::Or {
+            alternatives.push(Vec::new());
+        }
+        flatten(*right, alternatives);
+    }
+}
+
+fn balance(mut operands: Vec<Expr>, op: &BinaryOperator) -> Expr {
+    if operands.len() == 1 {
+        return operands.remove(0);
+    }
+    let right = Box::new(balance(operands.split_off(operands.len().div_ceil(2)), op));
+    Expr::BinaryOp { left: Box::new(balance(operands, op)), op: op.clone(), right }
+}
+
+/// For a query that DataFusion refused because two expressions have one name: marks repeated result
+/// columns, and gives casts, which it leaves out of names, a name of their own.
+pub fn disambiguate(query: &mut Query) {
+    let _ = VisitMut::visit(query, &mut Disambiguate);
+}
+
+struct Disambiguate;
+
+impl VisitorMut for Disambiguate {
+    type Break = ();
+
+    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        let wildcards = Vec::from_iter(select.projection.iter().filter_map(|item| match item {
+            SelectItem::Wildcard(_) => Some(None),
+            SelectItem::QualifiedWildcard(
+                SelectItemQualifiedWildcardKind::ObjectName(table),
+                _,
+            ) => Some(table.0.last()?.as_ident().map(normalize)),
+            _ => None,
+        }));
+        let expanded = |table: Option<&Ident>| {
+            wildcards
+                .iter()
+                .any(|of| of.is_none() || table.is_none() || *of == table.map(normalize))
+        };
+        let (mut names, mut exprs) = (HashSet::new(), HashSet::new());
+        for (position, item) in select.projection.iter_mut().enumerate() {
+            let (expr, name, repeated) = match &*item {
+                SelectItem::ExprWithAlias { expr, alias } => (expr, normalize(alias), false),
+                SelectItem::UnnamedExpr(expr @ Expr::Identifier(name)) => {
+                    (expr, normalize(name), expanded(None))
+                }
+                SelectItem::UnnamedExpr(expr @ Expr::CompoundIdentifier(parts)) => {
+                    (expr, normalize(&parts[parts.len() - 1]), expanded(parts.get(parts.len() - 2)))
+                }
+                SelectItem::UnnamedExpr(expr) => {
+                    (expr, expr.to_string(), !exprs.insert(expr.to_string().to_lowercase()))
+                }
+                _ => continue,
+            };
+            if !names.insert(name.clone()) || repeated {
+                *item = SelectItem::ExprWithAlias {
+                    expr: expr.clone(),
+                    alias: Ident::with_quote('"', format!("{name}{REPEAT_MARK}{position}")),
+                };
+            }
+        }
+        Continue(())
+    }
+
+    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        if let Expr::Cast { kind, data_type, .. } = expr {
+            let name = Expr::value(Value::SingleQuotedString(format!(
+                "{}{data_type}",
+                if *kind == CastKind::TryCast { "TRY " } else { "" }
+            )));
+            *expr = call(NAMED_CAST, [expr.clone(), name]);
+        }
+        Continue(())
+    }
+}

@@ -1,0 +1,155 @@
+//! Converts values to a column's type, or says why they do not fit it.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use arrow::compute::kernels::cmp::distinct;
+use arrow::compute::{CastOptions, can_cast_types, cast, cast_with_options, is_null};
+use arrow::datatypes::{
+    DataType, Decimal128Type, Decimal256Type, Field, FieldRef, Float32Type, Float64Type,
+};
+use arrow::util::display::array_value_to_string;
+use wingmate_flight_proto::semantics::{canonical_floats, canonical_nans};
+use wingmate_flight_proto::{Result, bail, error};
+
+use crate::catalog::Column;
+
+/// What to do with digits that the column has no room for after its point.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Digits {
+    /// As SQL does on assignment.
+    Round,
+    /// Refuse the value: bulk data is stored as it is or not at all.
+    Keep,
+}
+
+/// The type without views, dictionaries and other forms that only change how values are held.
+pub fn plain_type(data_type: &DataType) -> DataType {
+    use DataType::*;
+    let plain = |field: &FieldRef| {
+        Arc::new(Field::clone(field).with_data_type(plain_type(field.data_type())))
+    };
+    match data_type {
+        Utf8View | LargeUtf8 => Utf8,
+        BinaryView | LargeBinary => Binary,
+        Decimal32(precision, scale) | Decimal64(precision, scale) => Decimal128(*precision, *scale),
+        Dictionary(_, values) => plain_type(values),
+        RunEndEncoded(_, values) => plain_type(values.data_type()),
+        List(item) | ListView(item) => List(plain(item)),
+        LargeList(item) | LargeListView(item) => LargeList(plain(item)),
+        FixedSizeList(item, length) => FixedSizeList(plain(item), *length),
+        Struct(fields) => Struct(fields.iter().map(plain).collect()),
+        Map(entries, sorted) => Map(plain(entries), *sorted),
+        other => other.clone(),
+    }
+}
+
+pub fn fit(values: &ArrayRef, column: &Column, digits: Digits) -> Result<ArrayRef> {
+    let fitted =
+        convert(values, &column.data_type, digits).and_then(|values| check(values, column));
+    fitted.map_err(|error| error.context(format_args!("column {:?}", column.name)))
+}
+
+fn convert(values: &ArrayRef, to: &DataType, digits: Digits) -> Result<ArrayRef> {
+    let strictly = |values: &ArrayRef, to: &DataType| {
+        cast_with_options(values, to, &CastOptions { safe: false, ..CastOptions::default() })
+    };
+    let from = &plain_type(values.data_type());
+    let values = &strictly(values, from)?;
+    if from == to || values.logical_null_count() == values.len() {
+        return Ok(if from == to {
+            Arc::clone(values)
+        } else {
+            arrow::array::new_null_array(to, values.len())
+        });
+    }
+    // Arrow would take a number for a count of days or microseconds.
+    if !can_cast_types(from, to)
+        || (from.is_numeric() && to.is_temporal())
+        || (from.is_temporal() && to.is_numeric())
+    {
+        bail!(Invalid, "a value of type {from} does not fit type {to}");
+    }
+    if from.is_nested() {
+        return Ok(strictly(values, to)?);
+    }
+    let prepared = match from {
+        // Arrow cuts a fraction off, and its division can miss the nearest float.
+        DataType::Decimal128(..) if to.is_integer() => cast(values, &DataType::Decimal128(38, 0))?,
+        DataType::Decimal128(16.., _) if to.is_floating() => cast(values, &DataType::Utf8)?,
+        _ if from.is_floating() && to.is_integer() => Arc::new(
+            cast(values, &DataType::Float64)?
+                .as_primitive::<Float64Type>()
+                .unary::<_, Float64Type>(f64::round),
+        ),
+        _ => Arc::clone(values),
+    };
+    let converted = cast(&prepared, to)?;
+    let refuse = |rows: BooleanArray, problem: &str| match rows
+        .values()
+        .set_indices()
+        .find(|&row| values.is_valid(row))
+    {
+        Some(row) => Err(error!(
+            Invalid,
+            "the value {} {problem} type {to}",
+            array_value_to_string(values, row)?
+        )),
+        None => Ok(()),
+    };
+    refuse(is_null(&converted)?, "does not fit")?;
+    if let (Some(wide), Some(narrow)) =
+        (values.as_primitive_opt::<Float64Type>(), converted.as_primitive_opt::<Float32Type>())
+    {
+        refuse(
+            BooleanArray::from_binary(wide, narrow, |wide, narrow| {
+                wide.is_finite() && narrow.is_infinite()
+            }),
+            "does not fit",
+        )?;
+    }
+    let exact = |data_type: &DataType| {
+        data_type.is_numeric() || data_type.is_temporal() || *data_type == DataType::Boolean
+    };
+    let checked = (digits == Digits::Keep && (from.is_integer() || !to.is_floating()))
+        || *to == DataType::Boolean;
+    if checked && exact(from) && exact(to) && can_cast_types(to, from) {
+        // A zone is dropped or added here, and the way back would shift by it twice.
+        let given = match (from, to) {
+            (DataType::Timestamp(unit, _), DataType::Timestamp(_, zone)) => {
+                strictly(values, &DataType::Timestamp(*unit, zone.clone()))?
+            }
+            _ => Arc::clone(values),
+        };
+        let returned = cast(&converted, given.data_type())?;
+        refuse(
+            distinct(&canonical_floats(&given), &canonical_floats(&returned))?,
+            "would lose digits in",
+        )?;
+    }
+    Ok(converted)
+}
+
+fn check(values: ArrayRef, column: &Column) -> Result<ArrayRef> {
+    if !column.nullable && values.logical_null_count() > 0 {
+        bail!(Invalid, "NULL does not fit a NOT NULL column");
+    }
+    match column.data_type {
+        DataType::Decimal128(precision, _) => {
+            values.as_primitive::<Decimal128Type>().validate_decimal_precision(precision)?
+        }
+        DataType::Decimal256(precision, _) => {
+            values.as_primitive::<Decimal256Type>().validate_decimal_precision(precision)?
+        }
+        _ => {}
+    }
+    if let (Some(max), Some(texts)) = (column.max_chars, values.as_string_opt::<i32>())
+        && let Some(text) = texts
+            .iter()
+            .flatten()
+            .find(|text| text.len() as u64 > max && text.chars().count() as u64 > max)
+    {
+        bail!(Invalid, "the value {text:?} is longer than {max} characters");
+    }
+    Ok(canonical_nans(&values))
+}

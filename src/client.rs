@@ -1,0 +1,54 @@
+//! A connection to a frontend.
+
+use anyhow::Result;
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow_flight::FlightDescriptor;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use url::Url;
+use wingmate_flight_proto::transport::{self, decode_batches};
+use wingmate_flight_proto::{Error, Kind};
+
+#[derive(Clone)]
+pub struct Client {
+    pub flight: transport::Client,
+    url: Url,
+}
+
+/// The result of a statement.
+pub struct Rows {
+    pub schema: SchemaRef,
+    pub batches: BoxStream<'static, Result<RecordBatch>>,
+}
+
+impl Client {
+    pub fn new(url: Url) -> Result<Self> {
+        Ok(Self { flight: transport::connect(&url)?, url })
+    }
+
+    pub async fn execute(&mut self, statement: &str) -> Result<Rows> {
+        let info =
+            self.flight.get_flight_info(FlightDescriptor::new_cmd(statement.to_owned())).await;
+        let info = info.map_err(|status| self.explain(status))?.into_inner();
+        let ticket =
+            info.endpoint.first().and_then(|endpoint| endpoint.ticket.clone()).unwrap_or_default();
+        let messages =
+            self.flight.do_get(ticket).await.map_err(|status| self.explain(status))?.into_inner();
+        Ok(Rows {
+            schema: info.try_decode_schema()?.into(),
+            batches: decode_batches(messages).err_into().boxed(),
+        })
+    }
+
+    /// Names the server, if the failure is in reaching it.
+    pub fn explain(&self, status: tonic::Status) -> Error {
+        let in_transit = std::error::Error::source(&status).is_some();
+        match Error::from(status) {
+            error if in_transit && error.kind == Kind::Unavailable => {
+                error.context(format_args!("cannot reach {}", self.url))
+            }
+            error => error,
+        }
+    }
+}
