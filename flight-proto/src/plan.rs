@@ -6,5 +6,5 @@ mod scan;
 pub mod shape;
 
 pub use codec::{Codec, decode_plan};
-pub use node::{Node, Operator, operator};
+pub use node::{Node, Operator, Unordered, operator};
 pub use scan::{CollectKeys, KeyFilter, Scan, ScanPart};

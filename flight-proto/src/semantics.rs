@@ -3,6 +3,7 @@
 //! The frontend's analyzer rewrites each plan to use the functions here. Every node registers the
 //! same functions, and the kernels take over an expression only where bounds prove the same result.
 
+mod calendar;
 mod checks;
 mod extreme;
 mod operands;
@@ -64,7 +65,10 @@ pub fn config(base: SessionConfig, connections: Arc<Connections>) -> SessionConf
 /// A session with Wingmate's functions and rules.
 pub fn session(config: SessionConfig) -> SessionStateBuilder {
     let mut builder = SessionStateBuilder::new().with_default_features().with_config(config);
-    builder.scalar_functions().get_or_insert_default().extend(Scalar::functions());
+    builder
+        .scalar_functions()
+        .get_or_insert_default()
+        .extend(Scalar::functions().chain(calendar::functions()));
     // Of two functions with one name, the later is kept.
     builder
         .aggregate_functions()

@@ -195,7 +195,10 @@ mod tests {
             hash(1.5f64.into()),
             hash(ScalarValue::Int32(None)),
         ];
-        assert_eq!(hashes, [0, 0, 0, 0]);
+        assert_eq!(
+            hashes,
+            [5175499747093961662, 18443274742450045245, 6601643858824049164, 15473502163978278702]
+        );
         assert_eq!(hash(7i8.into()), hash(7u64.into()));
         assert_eq!(hash((-0.0f64).into()), hash(0.0f32.into()));
         assert_eq!(hash((-f64::NAN).into()), hash(f32::NAN.into()));

@@ -161,15 +161,17 @@ pub fn index(
         if sort[0].1 && bounds.first() > bounds.last() {
             bounds.reverse();
         }
+        if !bounds.is_sorted_by(|lower, upper| lower < upper) {
+            let splits =
+                create.splits.iter().map(|values| format!("({})", values.iter().join(", ")));
+            bail!(Invalid, "the values of SPLIT AT are out of order: {}", splits.format(", "));
+        }
         bounds.push(vec![Value::Highest; longest]);
         let partitions = bounds
             .into_iter()
             .enumerate()
             .map(|(number, below)| Partition { name: format!("p{number}"), below });
-        layout.ranges = Some(
-            ranges(range_columns.to_vec(), partitions.collect())
-                .map_err(|error| error.context("SPLIT AT"))?,
-        );
+        layout.ranges = Some(Ranges::new(range_columns.to_vec(), partitions.collect()));
     }
     with_homes(Layout { sort, ..layout }, &binder.snapshot, stores)
 }

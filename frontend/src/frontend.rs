@@ -145,7 +145,7 @@ impl Frontend {
             }
             // Every write brings its files' statistics, so they are already fresh.
             Statement::Analyze { table } => {
-                drop(table.as_ref().map(|table| snapshot.table(table)).transpose()?)
+                table.iter().try_for_each(|table| snapshot.table(table).map(|_| ()))?
             }
             Statement::Query(_) | Statement::Explain { .. } => {
                 bail!(Internal, "a query is not an update")

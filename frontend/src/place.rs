@@ -4,7 +4,7 @@
 //! unless it needs rows that lie elsewhere; then a gather, shuffle or broadcast ends the stage below
 //! it. An operator that is not known here gets a gather, which is always right.
 //!
-//! Where the one-stream plan has an order, each partition of the placed plan has it too.
+//! A sort ends in a merge into one stream, so nothing above it has to keep an order between streams.
 
 mod aggregate;
 mod join;
@@ -20,14 +20,12 @@ use std::sync::Arc;
 use datafusion::execution::TaskContext;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::joins::{CrossJoinExec, HashJoinExec, NestedLoopJoinExec};
 use datafusion::physical_plan::limit::{GlobalLimitExec, LocalLimitExec};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::sorts::sort_preserving_merge::SortPreservingMergeExec;
 use datafusion::physical_plan::union::UnionExec;
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
 use datafusion::physical_plan::{
@@ -101,17 +99,6 @@ enum Site {
 
 impl Placer<'_> {
     fn place(&mut self, plan: &Plan) -> Result<Placed> {
-        let placed = self.place_operator(plan)?;
-        // In one stream a limit is a limit on all rows, not on each partition's.
-        match plan.fetch() {
-            Some(rows) if !matches!(placed.site, Site::Single) => {
-                Ok(Placed::single(self.gather(placed, None, Some(rows))?))
-            }
-            _ => Ok(placed),
-        }
-    }
-
-    fn place_operator(&mut self, plan: &Plan) -> Result<Placed> {
         let children = plan.children();
         if let Some(access) = operator::<Access>(plan) {
             return self.scan(access, plan.schema());
@@ -130,43 +117,24 @@ impl Placer<'_> {
                 projected(filter.projection().as_deref(), children[0].schema().fields().len());
             return self.streaming(plan, &sources, is_volatile(filter.predicate()));
         }
-        if plan.is::<LocalLimitExec>() {
-            return self.streaming(plan, &[], true);
-        }
-        if plan.is::<CoalescePartitionsExec>() {
-            // Whatever needs one partition gathers its input anyway.
-            let input = self.place(children[0])?;
-            return if plan.fetch().is_none() {
-                Ok(input)
-            } else {
-                Ok(Placed::single(self.gather(input, None, plan.fetch())?))
-            };
-        }
-        if let Some(merge) = plan.downcast_ref::<SortPreservingMergeExec>() {
-            let input = self.place(children[0])?;
-            return Ok(Placed::single(self.gather(
-                input,
-                Some(merge.expr().clone()),
-                plan.fetch(),
-            )?));
-        }
         if let Some(sort) = plan.downcast_ref::<SortExec>() {
             let input = self.place(children[0])?;
-            let Placed { plan: input, site } = self.on_one_node_if_copied(input)?;
-            let sorted = SortExec::new(sort.expr().clone(), input)
+            let sorted = SortExec::new(sort.expr().clone(), input.plan)
                 .with_preserve_partitioning(true)
                 .with_fetch(sort.fetch());
-            let sorted = Placed { plan: Arc::new(sorted), site };
-            return if sort.fetch().is_none() {
-                Ok(sorted)
-            } else {
-                Ok(Placed::single(self.gather(sorted, None, sort.fetch())?))
-            };
+            let sorted = Placed { plan: Arc::new(sorted), ..input };
+            return Ok(Placed::single(self.gather(sorted, Some(sort.expr()), sort.fetch())?));
         }
-        if let Some(limit) = plan.downcast_ref::<GlobalLimitExec>() {
+        if plan.is::<GlobalLimitExec>() || plan.is::<LocalLimitExec>() {
             let input = self.place(children[0])?;
-            let rows = limit.fetch().map(|rows| rows.saturating_add(limit.skip()));
-            return Ok(Placed::single(with_inputs(plan, vec![self.gather(input, None, rows)?])?));
+            let skipped = plan.downcast_ref().map_or(0, GlobalLimitExec::skip);
+            let rows =
+                self.gather(input, None, plan.fetch().map(|rows| rows.saturating_add(skipped)))?;
+            return Ok(Placed::single(if skipped == 0 {
+                rows
+            } else {
+                with_inputs(plan, vec![rows])?
+            }));
         }
         if plan.is::<UnionExec>() {
             return self.union(plan);
@@ -193,10 +161,10 @@ impl Placer<'_> {
         &mut self,
         plan: &Plan,
         sources: &[Option<usize>],
-        differs_by_run: bool,
+        volatile: bool,
     ) -> Result<Placed> {
         let mut input = self.place(plan.children()[0])?;
-        if differs_by_run {
+        if volatile {
             input = self.on_one_node_if_copied(input)?;
         }
         Ok(Placed { plan: with_inputs(plan, vec![input.plan])?, site: input.site.through(sources) })
@@ -214,17 +182,20 @@ impl Placer<'_> {
             let plan = with_inputs(plan, inputs.into_iter().map(|input| input.plan).collect())?;
             return Ok(Placed { plan, site: Site::Split { nodes, keys: Vec::new() } });
         }
-        // An input's partitions may each be sorted in a way that merging them here would lose.
-        let inputs =
-            inputs.into_iter().map(|input| self.gather_partitions(input)).collect::<Result<_>>()?;
+        let inputs = inputs
+            .into_iter()
+            .map(|input| self.gather(input, None, None))
+            .collect::<Result<_>>()?;
         Ok(Placed::single(with_inputs(plan, inputs)?))
     }
 
     fn on_frontend(&mut self, plan: &Plan) -> Result<Placed> {
         let outer = self.repeated;
         self.repeated |= plan.is::<RecursiveQueryExec>();
-        let inputs =
-            plan.children().into_iter().map(|input| self.gathered(input)).collect::<Result<_>>();
+        let inputs = plan.children().into_iter().enumerate();
+        let inputs = inputs
+            .map(|(side, input)| in_required_order(plan, side, self.gathered(input)?))
+            .collect::<Result<_>>();
         self.repeated = outer;
         Ok(Placed::single(with_inputs(plan, inputs?)?))
     }
@@ -232,7 +203,7 @@ impl Placer<'_> {
     /// The plan as one partition in one task.
     fn gathered(&mut self, plan: &Plan) -> Result<Plan> {
         let placed = self.place(plan)?;
-        self.gather(placed, plan.output_ordering().cloned(), None)
+        self.gather(placed, None, None)
     }
 }
 
@@ -276,7 +247,17 @@ fn projected(projection: Option<&[usize]>, columns: usize) -> Vec<Option<usize>>
     )
 }
 
-pub fn with_inputs(plan: &Plan, inputs: Vec<Plan>) -> Result<Plan> {
+/// `input`, with each partition sorted if `plan` needs that of its input number `side`.
+fn in_required_order(plan: &Plan, side: usize, input: Plan) -> Result<Plan> {
+    let Some(required) = plan.required_input_ordering().swap_remove(side) else { return Ok(input) };
+    let order = required.into_single();
+    if input.equivalence_properties().ordering_satisfy_requirement(order.clone())? {
+        return Ok(input);
+    }
+    Ok(Arc::new(SortExec::new(order.into(), input).with_preserve_partitioning(true)))
+}
+
+fn with_inputs(plan: &Plan, inputs: Vec<Plan>) -> Result<Plan> {
     if inputs.is_empty() {
         return Ok(Arc::clone(plan));
     }

@@ -15,11 +15,8 @@ use datafusion::execution::config::SessionConfig;
 use datafusion::logical_expr::{Expr, LogicalPlan, Volatility};
 use datafusion::optimizer::optimize_projections::OptimizeProjections;
 use datafusion::optimizer::{Optimizer, OptimizerRule};
-use datafusion::physical_optimizer::ensure_requirements::EnsureRequirements;
 use datafusion::physical_optimizer::join_selection::JoinSelection;
-use datafusion::physical_optimizer::output_requirements::OutputRequirements;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
-use datafusion::physical_optimizer::update_aggr_exprs::OptimizeAggregateOrder;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use wingmate_flight_proto::transport::Connections;
@@ -35,15 +32,11 @@ pub fn session(connections: Arc<Connections>) -> SessionState {
         }
         _ => rule,
     });
-    // Placement does its own partitioning, and pushes limits down itself.
+    // Placement does the rest: it partitions, sorts where an operator needs it, and pushes limits down.
     semantics::session(semantics::config(SessionConfig::new(), connections))
         .with_optimizer_rules(logical.collect())
         .with_physical_optimizer_rules(vec![
-            Arc::new(OutputRequirements::new_add_mode()),
             Arc::new(JoinSelection::new()),
-            Arc::new(EnsureRequirements::new()),
-            Arc::new(OptimizeAggregateOrder::new()),
-            Arc::new(OutputRequirements::new_remove_mode()),
             Arc::new(ProjectionPushdown::new()),
         ])
         .build()

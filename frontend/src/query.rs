@@ -68,7 +68,10 @@ impl Frontend {
                 })
                 .await
             }
-            Statement::Explain { .. } => Ok(Some(explain_schema())),
+            Statement::Explain { query, .. } => {
+                self.query_binder(request, &parsed).await?.query(query)?;
+                Ok(Some(explain_schema()))
+            }
             _ => Ok(None),
         }
     }

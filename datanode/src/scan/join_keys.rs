@@ -37,9 +37,7 @@ impl Operator for KeyCollector {
             match &batch {
                 Some(Ok(batch)) => arrays.push(Arc::clone(batch.column(collector.column))),
                 Some(Err(_)) => drop(collector.keys.set(None)),
-                None => {
-                    drop(collector.keys.get_or_init(|| KeySet::new(&std::mem::take(&mut arrays))))
-                }
+                None => drop(collector.keys.set(KeySet::new(&std::mem::take(&mut arrays)))),
             }
             batch.into()
         });

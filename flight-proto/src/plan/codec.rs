@@ -17,7 +17,7 @@ use datafusion_proto::protobuf;
 use prost::Message;
 use serde::{Deserialize, Serialize};
 
-use super::{CollectKeys, KeyFilter, Node, Scan, ScanPart, operator};
+use super::{CollectKeys, KeyFilter, Node, Scan, ScanPart, Unordered, operator};
 use crate::ticket;
 
 #[derive(Debug)]
@@ -27,6 +27,7 @@ pub struct Codec;
 enum Encoded {
     Scan { schema: Bytes, filter: Option<Bytes>, part: ScanPart },
     CollectKeys(KeyFilter),
+    Unordered,
 }
 
 /// `context` supplies the functions that the plan names.
@@ -64,6 +65,8 @@ impl PhysicalExtensionCodec for Codec {
             }
         } else if let Some(collect) = operator::<CollectKeys>(&plan) {
             Encoded::CollectKeys(collect.0)
+        } else if plan.is::<Node<Unordered>>() {
+            Encoded::Unordered
         } else {
             return not_impl_err!("{} on a datanode", plan.name());
         };
@@ -91,6 +94,7 @@ impl PhysicalExtensionCodec for Codec {
             (Encoded::CollectKeys(filter), [input]) => {
                 Ok(Node::over(CollectKeys(filter), Arc::clone(input)))
             }
+            (Encoded::Unordered, [input]) => Ok(Unordered::over(Arc::clone(input))),
             _ => Err(internal_datafusion_err!("a plan node has the wrong number of inputs")),
         }
     }

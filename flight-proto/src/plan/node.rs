@@ -126,3 +126,28 @@ impl<O: Operator> ExecutionPlan for Node<O> {
         ))
     }
 }
+
+/// Passes rows on, but promises no order. A shuffle or broadcast would claim its input's order
+/// while it interleaves several inputs.
+#[derive(Debug)]
+pub struct Unordered;
+
+impl Unordered {
+    pub fn over(input: Arc<dyn ExecutionPlan>) -> Arc<dyn ExecutionPlan> {
+        let (schema, partitions) =
+            (input.schema(), input.properties().partitioning.partition_count());
+        Node::plan(Self, vec![input], schema, partitions)
+    }
+}
+
+impl Operator for Unordered {
+    const NAME: &str = "Unordered";
+
+    fn execute(
+        node: &Node<Self>,
+        partition: usize,
+        context: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        node.inputs[0].execute(partition, context)
+    }
+}

@@ -242,19 +242,24 @@ fn bucket(expr: &PhysicalExprRef, nanoseconds: Option<i128>, schema: &Schema) ->
         .try_fold(0, |all, child| Some(gcd(all, bucket(child, None, schema)?)))
 }
 
+/// The nanoseconds in an interval without months.
+pub fn fixed_interval(interval: &ScalarValue) -> Option<i128> {
+    match *interval {
+        ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano {
+            months: 0,
+            days,
+            nanoseconds,
+        })) => Some(i128::from(days) * DAY + i128::from(nanoseconds)),
+        ScalarValue::IntervalDayTime(Some(IntervalDayTime { days, milliseconds })) => {
+            Some(i128::from(days) * DAY + i128::from(milliseconds) * 1_000_000)
+        }
+        _ => None,
+    }
+}
+
 fn call_bucket(function: &str, first: &ScalarValue, rest: &[PhysicalExprRef]) -> Option<i128> {
     if function == "date_bin" {
-        let stride = match *first {
-            ScalarValue::IntervalMonthDayNano(Some(IntervalMonthDayNano {
-                months: 0,
-                days,
-                nanoseconds,
-            })) => i128::from(days) * DAY + i128::from(nanoseconds),
-            ScalarValue::IntervalDayTime(Some(IntervalDayTime { days, milliseconds })) => {
-                i128::from(days) * DAY + i128::from(milliseconds) * 1_000_000
-            }
-            _ => return None,
-        };
+        let stride = fixed_interval(first)?;
         let origin = match rest.first().map(literal) {
             None => 0,
             Some(Some(ScalarValue::TimestampNanosecond(Some(origin), _))) => (*origin).into(),

@@ -39,6 +39,14 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         Expr::ScalarFunction(call) if Scalar::of(&call.func) == Some(Scalar::NamedCast) => {
             return Ok(call.args.remove(0));
         }
+        // Folding the digits into a constant would change the result's scale under its readers.
+        Expr::ScalarFunction(call)
+            if call.name() == "round"
+                && call.args.get(1).is_some_and(|digits| digits.as_literal().is_none()) =>
+        {
+            let settled = expr.get_type(schema)?;
+            return Ok(Scalar::Canonical.call(vec![datafusion::logical_expr::cast(expr, settled)]));
+        }
         Expr::ScalarFunction(call) if Scalar::of(&call.func).is_none() => {
             canonicalize(&mut expr, schema)
         }

@@ -57,6 +57,14 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
                         cast_in_place(origin, DataType::Timestamp(TimeUnit::Nanosecond, zone));
                     }
                 }
+                // The result's scale follows the digits only if they are a constant of this type.
+                ("round", [_, digits @ Expr::Literal(ScalarValue::Int64(_), _)]) => {
+                    if let Some(Ok(narrowed)) =
+                        digits.as_literal().map(|digits| digits.cast_to(&DataType::Int32))
+                    {
+                        *digits = lit(narrowed);
+                    }
+                }
                 ("now" | "to_timestamp", _) => {
                     if let DataType::Timestamp(_, zone) = type_of(&expr, schema) {
                         cast_in_place(&mut expr, timestamp_type(zone));

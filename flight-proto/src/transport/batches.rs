@@ -7,7 +7,7 @@ use arrow_flight::encode::{DictionaryHandling, FlightDataEncoderBuilder};
 use arrow_flight::error::FlightError;
 use arrow_flight::{FlightData, IpcMessage, SchemaAsIpc};
 use bytes::Bytes;
-use futures::{Stream, TryStreamExt, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use tonic::Status;
 
 use crate::{Error, Result};
@@ -36,13 +36,15 @@ pub fn encode_batches(
 ) -> impl Stream<Item = Result<FlightData>> + Send + 'static {
     let pieces =
         batches.map_ok(|batch| stream::iter(split(batch_bytes(&batch), batch).into_iter().map(Ok)));
-    FlightDataEncoderBuilder::new()
+    // The encoder's own schema message would make unions NOT NULL.
+    let first = FlightData::from(SchemaAsIpc::new(&schema, &Default::default()));
+    let messages = FlightDataEncoderBuilder::new()
         .with_schema(schema)
         .with_dictionary_handling(DictionaryHandling::Resend)
         // The encoder would size pieces by their buffers' capacity, which slices overstate.
         .with_max_flight_data_size(usize::MAX)
-        .build(pieces.map_err(FlightError::from).try_flatten())
-        .map_err(Error::from)
+        .build(pieces.map_err(FlightError::from).try_flatten());
+    stream::iter([Ok(first)]).chain(messages.skip(1).map_err(Error::from))
 }
 
 pub fn decode_batches(

@@ -21,11 +21,17 @@ use crate::place::Plan;
 pub fn describe(plan: &Plan) -> Option<String> {
     let limit = plan.fetch().map_or(String::new(), |rows| format!(", keeping the first {rows}"));
     if let Some(aggregate) = plan.downcast_ref::<AggregateExec>() {
-        let step = if *aggregate.mode() == AggregateMode::Partial { "Partial" } else { "Final" };
+        let step = match aggregate.mode() {
+            AggregateMode::Partial => "Partial",
+            AggregateMode::PartialReduce => return None,
+            _ => "Final",
+        };
         let calls = aggregate
             .aggr_expr()
             .iter()
-            .map(|call| name(call.human_display().unwrap_or(call.name())))
+            .map(|call| {
+                name(call.human_display().unwrap_or(call.name())).replace("count(1)", "count(*)")
+            })
             .join(", ");
         let keys = list(&aggregate.group_expr().input_exprs());
         let parts = [calls, if keys.is_empty() { keys } else { format!("by {keys}") }];
@@ -68,7 +74,7 @@ pub fn describe(plan: &Plan) -> Option<String> {
         "GlobalLimitExec" | "LocalLimitExec" | "CoalescePartitionsExec" => {
             format!("Limit to {} rows", plan.fetch()?)
         }
-        "RepartitionExec" | "BroadcastExec" | "CollectKeys" => return None,
+        "RepartitionExec" | "BroadcastExec" | "CollectKeys" | "Unordered" => return None,
         "BoundedWindowAggExec" | "WindowAggExec" => {
             let (schema, inputs) = (plan.schema(), plan.children()[0].schema().fields().len());
             format!(

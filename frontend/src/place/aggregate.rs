@@ -6,40 +6,40 @@ use arrow::datatypes::DataType;
 use datafusion::common::{ColumnStatistics, ScalarValue};
 use datafusion::physical_expr::utils::collect_columns;
 use datafusion::physical_expr::{Partitioning, PhysicalExprRef};
-use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use wingmate_flight_proto::Result;
 use wingmate_flight_proto::plan::shape::{self, time_bucket};
 
-use super::stage::partitions;
-use super::{Placed, Placer, Plan, Site, about, statistics, with_inputs};
+use super::stage::{one_partition, partitions};
+use super::{Placed, Placer, Plan, Site, about, in_required_order, statistics, with_inputs};
+use crate::plan::Access;
+use datafusion::physical_plan::projection::ProjectionExec;
+use wingmate_flight_proto::plan::operator;
 
 /// Merging this many groups from each node takes the frontend about as long as a shuffle takes to start.
 const MAX_GATHERED_GROUPS: f64 = 20_000.0;
 
 impl Placer<'_> {
-    /// `None` unless this is a final aggregate whose partial step may see the rows in any order.
+    /// `None` unless this is the final step of an aggregate, right above its partial step.
     pub(super) fn aggregate(&mut self, last: &AggregateExec) -> Result<Option<Placed>> {
-        let mut first_plan = last.input();
-        if first_plan.is::<CoalescePartitionsExec>() {
-            first_plan = first_plan.children()[0];
-        }
-        let is_partial = |first: &&AggregateExec| {
-            *first.mode() == AggregateMode::Partial && first.input().output_ordering().is_none()
-        };
+        let first_plan = last.input();
+        let is_partial = |first: &&AggregateExec| *first.mode() == AggregateMode::Partial;
         let Some(first) = first_plan.downcast_ref::<AggregateExec>().filter(is_partial) else {
             return Ok(None);
         };
 
         let input = self.place(first.input())?;
-        let input = self.on_one_node_if_copied(input)?;
+        let mut input = self.on_one_node_if_copied(input)?;
+        let ordered = first.aggr_expr().iter().any(|call| !call.order_bys().is_empty());
+        if ordered {
+            input.plan = in_required_order(first_plan, 0, input.plan)?;
+        }
         // Grouping sets put NULL in place of keys, so their groups may span nodes.
         let plain_keys =
             first.group_expr().input_exprs().into_iter().filter(|_| first.group_expr().is_single());
         let key_columns = Vec::from_iter(plain_keys.map(|key| shape::column(&key)));
-        let partial = Placed {
+        let mut partial = Placed {
             plan: with_inputs(first_plan, vec![input.plan])?,
             site: input.site.through(&key_columns),
         };
@@ -61,6 +61,10 @@ impl Placer<'_> {
         let local = !partial.site.keys().is_empty()
             || (many && first.group_expr().is_single() && partial.site.groups_by(&[]));
         if matches!(partial.site, Site::Single) || !(local || (many && !self.repeated)) {
+            // A scan rolls up its own threads.
+            if partitions(&partial.plan) > 1 && !ordered && !is_scan(first.input()) {
+                partial.plan = finish(AggregateMode::PartialReduce, one_partition(partial.plan))?;
+            }
             return Ok(Some(Placed::single(finish(
                 AggregateMode::Final,
                 self.gather(partial, None, None)?,
@@ -83,6 +87,11 @@ impl Placer<'_> {
         };
         Ok(Some(Placed { plan: finish(AggregateMode::FinalPartitioned, plan)?, site }))
     }
+}
+
+fn is_scan(plan: &Plan) -> bool {
+    operator::<Access>(plan).is_some()
+        || (plan.is::<ProjectionExec>() && is_scan(plan.children()[0]))
 }
 
 fn estimated_groups(aggregate: &AggregateExec) -> f64 {

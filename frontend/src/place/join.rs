@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use datafusion::common::JoinType::{self, *};
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, PartitionMode};
 use wingmate_flight_proto::Result;
 use wingmate_flight_proto::plan::shape::{self, widened_column};
@@ -120,12 +119,10 @@ impl Placer<'_> {
         let join = Join::new(plan);
         let inputs = plan.children();
         let mut sides = [self.place(inputs[LEFT])?, self.place(inputs[RIGHT])?];
-        // A null-aware join must see all of both sides, and no exchange keeps an order.
+        // A null-aware join must see all of both sides.
         let needs_all = plan.downcast_ref::<HashJoinExec>().is_some_and(|join| join.null_aware);
-        let movable = |side: &Placed| {
-            side.plan.output_ordering().is_none()
-                && (!matches!(side.site, Site::Single) || self.can_send(&side.plan))
-        };
+        let movable =
+            |side: &Placed| !matches!(side.site, Site::Single) || self.can_send(&side.plan);
         if needs_all
             || sides.iter().all(|side| matches!(side.site, Site::Single))
             || !sides.iter().all(movable)
@@ -133,7 +130,7 @@ impl Placer<'_> {
             return self.join_on_frontend(&join, sides);
         }
         let copied = sides.each_ref().map(|side| matches!(side.site, Site::Copies));
-        if copied == [true, true] && plan.fetch().is_none() {
+        if copied == [true, true] {
             return self.join_in_place(&join, sides, Site::Copies);
         }
         for side in [LEFT, RIGHT] {

@@ -15,7 +15,7 @@ use datafusion_distributed::{
     NetworkCoalesceExec, NetworkShuffleExec, Stage,
 };
 use wingmate_flight_proto::Result;
-use wingmate_flight_proto::plan::{decode_plan, shape};
+use wingmate_flight_proto::plan::{Unordered, decode_plan, shape};
 
 use super::keys::{Keys, Scheme};
 use super::{Placed, Placer, Plan, Site};
@@ -37,49 +37,28 @@ pub enum Exchange {
 }
 
 impl Placer<'_> {
-    /// All rows as one partition in one task: in `order`, or else the order that they have, and at
-    /// most `limit` of them.
+    /// All rows, or the first `limit`, as one partition in one task. If each partition is in an
+    /// `order`, so is the result.
     pub(super) fn gather(
         &mut self,
         placed: Placed,
-        order: Option<LexOrdering>,
+        order: Option<&LexOrdering>,
         limit: Option<usize>,
     ) -> Result<Plan> {
-        let order = order.or_else(|| placed.plan.output_ordering().cloned());
-        let merge = |plan: Plan| -> Plan {
-            match (&order, limit) {
-                (_, None) if partitions(&plan) == 1 => plan,
-                (_, Some(rows)) if partitions(&plan) == 1 => {
-                    if plan.fetch().is_some_and(|fetch| fetch <= rows) {
-                        plan
-                    } else {
-                        Arc::new(LocalLimitExec::new(plan, rows))
-                    }
-                }
-                (Some(order), _) => {
-                    Arc::new(SortPreservingMergeExec::new(order.clone(), plan).with_fetch(limit))
-                }
-                (None, _) => Arc::new(CoalescePartitionsExec::new(plan).with_fetch(limit)),
-            }
-        };
-        Ok(merge(self.gather_partitions(Placed { plan: merge(placed.plan), ..placed })?))
-    }
-
-    /// Brings every partition of every task into one task.
-    pub(super) fn gather_partitions(&mut self, placed: Placed) -> Result<Plan> {
-        if let Site::Single = placed.site {
-            return Ok(placed.plan);
-        }
         // A ticket returns one stream.
-        if partitions(&placed.plan) > 1 {
-            return self.gather(placed, None, None);
+        let plan = merged(placed.plan, order, limit);
+        if let Site::Single = placed.site {
+            return Ok(plan);
         }
-        self.end_stage(placed, Exchange::Gather, String::new(), |stage, tasks| {
-            NetworkCoalesceExec::try_new(stage, tasks, 1)
-        })
+        let gather = |stage, tasks| NetworkCoalesceExec::try_new(stage, tasks, 1);
+        Ok(merged(
+            self.end_stage(Placed { plan, ..placed }, Exchange::Gather, String::new(), gather)?,
+            order,
+            limit,
+        ))
     }
 
-    /// Spreads the rows, which must have no order, over all members by the hash of `keys`.
+    /// Spreads the rows over all members by the hash of `keys`.
     pub(super) fn shuffle(
         &mut self,
         placed: Placed,
@@ -103,7 +82,7 @@ impl Placer<'_> {
         })
     }
 
-    /// Gives all rows, which must have no order, to every task of the stage above.
+    /// Gives all rows to every task of the stage above.
     pub(super) fn broadcast(&mut self, placed: Placed, reason: String) -> Result<Plan> {
         let placed = Placed { plan: one_partition(placed.plan), ..placed };
         self.end_stage(placed, Exchange::Broadcast, reason, |stage, tasks| {
@@ -118,7 +97,10 @@ impl Placer<'_> {
         reason: String,
         boundary: impl FnOnce(Plan, usize) -> datafusion::common::Result<B>,
     ) -> Result<Plan> {
-        let Placed { plan, site } = self.on_one_node_if_copied(placed)?;
+        let Placed { mut plan, site } = self.on_one_node_if_copied(placed)?;
+        if exchange != Exchange::Gather && plan.output_ordering().is_some() {
+            plan = Unordered::over(plan);
+        }
         let nodes = site.nodes().map_or(vec![0], |nodes| nodes.iter().copied().collect());
         let boundary = boundary(self.assign_scans(plan, &nodes)?, nodes.len())?;
         let mut stage = boundary.input_stage().clone();
@@ -166,5 +148,19 @@ pub(super) fn partitions(plan: &Plan) -> usize {
 
 /// Within each task, and in no order.
 pub(super) fn one_partition(plan: Plan) -> Plan {
-    if partitions(&plan) == 1 { plan } else { Arc::new(CoalescePartitionsExec::new(plan)) }
+    merged(plan, None, None)
+}
+
+/// Within each task; see [`Placer::gather`].
+pub(super) fn merged(plan: Plan, order: Option<&LexOrdering>, limit: Option<usize>) -> Plan {
+    match (partitions(&plan), order, limit) {
+        (1, _, Some(rows)) if plan.fetch().is_none_or(|fetch| fetch > rows) => {
+            Arc::new(LocalLimitExec::new(plan, rows))
+        }
+        (1, ..) => plan,
+        (_, Some(order), _) => {
+            Arc::new(SortPreservingMergeExec::new(order.clone(), plan).with_fetch(limit))
+        }
+        (_, None, _) => Arc::new(CoalescePartitionsExec::new(plan).with_fetch(limit)),
+    }
 }

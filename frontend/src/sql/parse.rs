@@ -189,7 +189,8 @@ impl Cursor {
             ("number_of_replicas", other) => {
                 bail!(Unsupported, "number_of_replicas = {other} is not supported; only 0 is")
             }
-            _ => bail!(Unsupported, "the table option {option} is not supported"),
+            ("retention", _) => bail!(Unsupported, "retention is not supported"),
+            _ => bail!(Invalid, "there is no table option {option}"),
         }
     }
 
