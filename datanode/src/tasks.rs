@@ -16,6 +16,7 @@ use datafusion_distributed::{
     Worker, WorkerQueryContext,
 };
 use futures::{StreamExt, TryStreamExt, future, stream};
+use itertools::Itertools;
 use tonic::Streaming;
 use wingmate_flight_proto::file::StoreId;
 use wingmate_flight_proto::memory::TaskMemory;
@@ -41,12 +42,16 @@ impl Tasks {
             semantics::session(semantics::config(SessionConfig::new(), Arc::clone(&connections)))
                 .build()
                 .task_ctx();
+        // The worker decodes only a shuffle's keys, which hold no aggregate or window.
+        let scalars = Vec::from_iter(functions.scalar_functions().values().cloned().unique());
         let worker = Worker::from_session_builder(move |mut task: WorkerQueryContext| {
             let config = semantics::config(
                 task.builder.config().take().unwrap_or_default(),
                 Arc::clone(&connections),
             );
-            let mut session = SessionStateBuilder::new().with_config(config);
+            let mut session = SessionStateBuilder::new()
+                .with_config(config)
+                .with_scalar_functions(scalars.clone());
             *session.runtime_env() = task.builder.runtime_env().take();
             future::ready(Ok(session.build()))
         });

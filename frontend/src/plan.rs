@@ -5,6 +5,7 @@ mod distinct;
 mod estimate;
 mod join_order;
 mod selectivity;
+mod window_keys;
 
 use std::sync::Arc;
 
@@ -22,7 +23,9 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
 use wingmate_flight_proto::transport::Connections;
 use wingmate_flight_proto::{Result, semantics};
 
-use crate::sql::Binder;
+use crate::sql::{Binder, disambiguated};
+use datafusion::common::{DataFusionError, Result as PlanResult, SchemaError};
+use datafusion::sql::sqlparser::ast::Query;
 
 /// Built once: it takes longer than planning a query.
 pub fn session(connections: Arc<Connections>) -> SessionState {
@@ -42,7 +45,30 @@ pub fn session(connections: Arc<Connections>) -> SessionState {
         .build()
 }
 
-pub async fn optimize(binder: &Binder, plan: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+/// The plan, and whether it may run again.
+pub async fn query(binder: &Binder, query: &Query) -> Result<(Arc<dyn ExecutionPlan>, bool)> {
+    let plan = async |query: Query| {
+        let logical = binder.query(query)?;
+        let reusable = is_reusable(&logical)?;
+        Ok((optimize(binder, logical).await?, reusable))
+    };
+    Ok(match plan(query.clone()).await {
+        Err(error) if is_name_clash(&error) => plan(disambiguated(query)).await?,
+        planned => planned?,
+    })
+}
+
+fn is_name_clash(error: &DataFusionError) -> bool {
+    match error.find_root() {
+        DataFusionError::SchemaError(error, _) => {
+            !matches!(**error, SchemaError::FieldNotFound { .. })
+        }
+        DataFusionError::Plan(message) => message.contains("unique expression names"),
+        _ => false,
+    }
+}
+
+async fn optimize(binder: &Binder, plan: LogicalPlan) -> PlanResult<Arc<dyn ExecutionPlan>> {
     let plan = binder.session.optimizer().optimize(plan, &binder.optimizer, |_, _| {})?;
     let ordered = join_order::reorder(plan)?;
     let plan = match ordered.transformed {
@@ -53,12 +79,13 @@ pub async fn optimize(binder: &Binder, plan: LogicalPlan) -> Result<Arc<dyn Exec
         )?,
         false => ordered.data,
     };
-    Ok(DefaultPhysicalPlanner::default().create_physical_plan(&plan, &*binder.session).await?)
+    let plan = plan.transform_up(window_keys::as_columns)?.data;
+    DefaultPhysicalPlanner::default().create_physical_plan(&plan, &*binder.session).await
 }
 
 /// Whether the physical plan may run again. Optimising freezes `now()` into it, and a recursive
 /// query keeps state between its nodes.
-pub fn is_reusable(plan: &LogicalPlan) -> Result<bool> {
+fn is_reusable(plan: &LogicalPlan) -> PlanResult<bool> {
     let is_stable = |expr: &Expr| {
         Ok(
             matches!(expr, Expr::ScalarFunction(call) if call.func.signature().volatility == Volatility::Stable),

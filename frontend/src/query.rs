@@ -69,7 +69,7 @@ impl Frontend {
                 .await
             }
             Statement::Explain { query, .. } => {
-                self.query_binder(request, &parsed).await?.query(query)?;
+                plan::query(&self.query_binder(request, &parsed).await?, query).await?;
                 Ok(Some(explain_schema()))
             }
             _ => Ok(None),
@@ -164,9 +164,7 @@ impl Frontend {
     }
 
     pub(crate) async fn plan(&self, binder: &Binder, query: &Query) -> Result<Planned> {
-        let logical = binder.query(query)?;
-        let reusable = plan::is_reusable(&logical)?;
-        let physical = plan::optimize(binder, logical).await?;
+        let (physical, reusable) = plan::query(binder, query).await?;
         // DataFusion's logical and physical plans disagree on what may be NULL, and clients hold us to it.
         let field = |field: &Field| {
             Field::new(Binder::result_name(field.name()), plain_type(field.data_type()), true)

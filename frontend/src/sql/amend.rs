@@ -10,8 +10,8 @@ use super::normalize;
 
 /// Follows the name of a result column that repeats an earlier one's, until the result is sent.
 pub const REPEAT_MARK: char = '\u{1}';
-/// The function that gives a cast a name of its own; see [`disambiguate`].
-pub const NAMED_CAST: &str = "cast_as";
+/// The function that gives a cast a name of its own; see [`disambiguated`].
+const NAMED_CAST: &str = "cast_as";
 
 pub fn always(tree: &mut (impl Visit + VisitMut)) -> Result<()> {
     let is_value = |name: &Ident| normalize(name) == "value";
@@ -211,8 +211,10 @@ fn balance(mut operands: Vec<Expr>, op: &BinaryOperator) -> Expr {
 
 /// For a query that DataFusion refused because two expressions have one name: marks repeated result
 /// columns, and gives casts, which it leaves out of names, a name of their own.
-pub fn disambiguate(query: &mut Query) {
-    let _ = VisitMut::visit(query, &mut Disambiguate);
+pub fn disambiguated(query: &Query) -> Query {
+    let mut query = query.clone();
+    let _ = VisitMut::visit(&mut query, &mut Disambiguate);
+    query
 }
 
 struct Disambiguate;

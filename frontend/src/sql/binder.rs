@@ -8,9 +8,7 @@ use datafusion::catalog::TableFunctionArgs;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::datatype::DataTypeExt;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{
-    DFSchema, DataFusionError, ScalarValue, SchemaError, TableReference, plan_datafusion_err,
-};
+use datafusion::common::{DFSchema, ScalarValue, TableReference, plan_datafusion_err};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
 use datafusion::execution::SessionState;
@@ -67,20 +65,8 @@ impl Binder {
     }
 
     /// The plan, with its types settled and Wingmate's rules applied.
-    pub fn query(&self, query: &ast::Query) -> Result<LogicalPlan> {
-        let plan = |query| {
-            self.analyzed(
-                self.planner().sql_statement_to_plan(ast::Statement::Query(Box::new(query)))?,
-            )
-        };
-        match plan(query.clone()) {
-            Err(error) if is_name_clash(error.find_root()) => {
-                let mut query = query.clone();
-                amend::disambiguate(&mut query);
-                Ok(plan(query)?)
-            }
-            planned => Ok(planned?),
-        }
+    pub fn query(&self, query: ast::Query) -> PlanResult<LogicalPlan> {
+        self.analyzed(self.planner().sql_statement_to_plan(ast::Statement::Query(Box::new(query)))?)
     }
 
     /// A result column's name as the user wrote it.
@@ -162,16 +148,6 @@ impl Binder {
 
     fn parameter(&self, name: &[String]) -> Option<&ScalarValue> {
         self.parameters.get(name.first()?.strip_prefix('@')?.parse::<usize>().ok()?.checked_sub(1)?)
-    }
-}
-
-fn is_name_clash(error: &DataFusionError) -> bool {
-    match error {
-        DataFusionError::SchemaError(error, _) => {
-            !matches!(**error, SchemaError::FieldNotFound { .. })
-        }
-        DataFusionError::Plan(message) => message.contains("unique expression names"),
-        _ => false,
     }
 }
 
