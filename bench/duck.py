@@ -36,7 +36,9 @@ def _fetch(connection: duckdb.DuckDBPyConnection, sql: str) -> pa.Table:
 def _connect(suite: Suite, data: Path) -> duckdb.DuckDBPyConnection:
     recipe = digest(duckdb.__version__, *(table.columns for table in suite.tables))
     directory = build_once(data.with_name(f"duckdb-{recipe}"), partial(_load, suite, data))
-    return duckdb.connect(directory / FILE, read_only=True)
+    connection = duckdb.connect(directory / FILE, read_only=True)
+    connection.execute("SET enable_progress_bar = false")
+    return connection
 
 
 def _load(suite: Suite, data: Path, directory: Path) -> None:

@@ -11,11 +11,32 @@ def difference(actual, expected, ordered):
     """Describes the first difference, or returns None."""
     if actual.shape != expected.shape:
         return f"(rows, columns) is {actual.shape}, expected {expected.shape}"
+    if _identical(actual, expected, ordered):
+        return None
     pairs = zip(_rows(actual, ordered), _rows(expected, ordered), strict=True)
     for number, (got, wanted) in enumerate(pairs, start=1):
         if got != wanted and not all(map(_equal, got, wanted)):
             return f"row {number} is {got}, expected {wanted}"
     return None
+
+
+def _identical(actual, expected, ordered):
+    """Settles most large results inside Arrow. False only means that a closer look is needed."""
+    if actual.num_rows < 100:
+        return False
+    names = [str(position) for position in range(actual.num_columns)]
+    actual, expected = actual.rename_columns(names), expected.rename_columns(names)
+    try:
+        # Both ways, so that a cast which rounds cannot hide a difference.
+        converted = expected.cast(actual.schema)
+        if not converted.cast(expected.schema).equals(expected):
+            return False
+        if not ordered:
+            keys = [(name, "ascending") for name in names]
+            actual, converted = actual.sort_by(keys), converted.sort_by(keys)
+    except pa.ArrowException:
+        return False
+    return actual.equals(converted)
 
 
 def _rows(table, ordered):

@@ -2,10 +2,10 @@
 
 import random
 
-import adbc_driver_manager
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow import flight
 
 from tests.differential.compare import difference
 from tests.differential.queries import random_query
@@ -26,13 +26,18 @@ def mismatches(cluster, seed, count, directory):
     rng = random.Random(seed)
     tables = random_tables(rng)
     definitions = _save(tables, directory)
-    with scratch_client(cluster) as db, duckdb.connect() as duck:
+    # A ticket of SQL is one call where ADBC makes four, which tells in a long run.
+    with (
+        scratch_client(cluster) as db,
+        duckdb.connect() as duck,
+        flight.connect(cluster.url) as raw,
+    ):
         duck.execute(DUCKDB_SETTINGS)
         for table in tables:
             _load(table, db, duck)
         for number in range(1, count + 1):
             query = random_query(rng, tables)
-            if problem := _check(query, db, duck):
+            if problem := _check(query, raw, duck):
                 place = f"seed {seed}, query {number}, tables in {definitions}"
                 yield f"{place}\n{query.sql};\n{problem}"
                 cluster.start()  # In case the query ended a server.
@@ -69,19 +74,26 @@ def _ingest(db, name, rows):
         db.ingest(name, rows)
 
 
-def _check(query, db, duck):
+def _check(query, raw, duck):
     try:
-        actual = db.arrow(query.sql)
-    except (adbc_driver_manager.Error, pa.ArrowException) as error:
+        actual = raw.do_get(flight.Ticket(query.sql.encode())).read_all()
+    except pa.ArrowException as error:
         return f"failed: {error}"
+
+    def compare():
+        expected = duck.execute(query.reference or query.sql).to_arrow_table()
+        return difference(actual, expected, query.ordered)
+
     try:
         # DuckDB's optimiser has rare faults of its own, so a mismatch must also hold without it.
-        for optimiser in ("enable", "disable"):
-            duck.execute(f"PRAGMA {optimiser}_optimizer")
-            expected = duck.sql(query.reference or query.sql).to_arrow_table()
-            problem = difference(actual, expected, query.ordered)
-            if problem is None:
-                break
+        return compare() and _without_optimiser(duck, compare)
     except duckdb.Error as error:
         return f"DuckDB failed, so the generator is at fault: {error}"
-    return problem
+
+
+def _without_optimiser(duck, action):
+    duck.execute("PRAGMA disable_optimizer")
+    try:
+        return action()
+    finally:
+        duck.execute("PRAGMA enable_optimizer")
