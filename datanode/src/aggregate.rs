@@ -5,8 +5,8 @@
 //! first the thread's own, then all threads'.
 
 mod codes;
-mod dense_groups;
 mod fused;
+mod groups;
 mod keys;
 mod merge;
 mod roll_up;

@@ -126,10 +126,15 @@ impl Scanner {
                 Arc::clone(&self.scan.schema),
                 candidate.footer.segments[candidate.segment].rows,
             );
-            self.load(candidate, &mut segment, &self.filter_columns).await?;
-            let mut mask = self.filter(&segment)?;
-            if let Some(top) = self.top.get().filter(|_| !mask.is_empty()) {
+            let mut mask = Mask::all(segment.rows);
+            // The bar of a top-N goes first, as it rules out most blocks by their bounds alone.
+            if let Some(top) = self.top.get() {
                 self.load(candidate, &mut segment, &[top.column]).await?;
+                filter::keep(&best_rows, &segment, &mut mask)?;
+            }
+            self.load(candidate, &mut segment, &self.filter_columns).await?;
+            self.filter(&segment, &mut mask)?;
+            if let Some(top) = self.top.get() {
                 top.narrow(&segment, &mut mask)?;
             }
             if !mask.is_empty() {
@@ -139,21 +144,21 @@ impl Scanner {
         }
     }
 
-    fn filter(&self, segment: &Segment) -> Result<Mask> {
-        let mut mask = Mask::all(segment.rows);
-        filter::keep(&self.condition, segment, &mut mask)?;
+    fn filter(&self, segment: &Segment, mask: &mut Mask) -> Result<()> {
+        let read = mask.count();
+        filter::keep(&self.condition, segment, mask)?;
         let (filtered, mut joined) = (mask.count(), None);
         for (column, keys) in &self.join_keys {
             if let Some(Some(keys)) = keys.get() {
-                keys.keep(segment.column(*column), &mut mask);
+                keys.keep(segment.column(*column), mask);
                 joined = Some(mask.count());
             }
         }
         let mut report = self.report.lock();
-        report.rows_read += segment.rows as u64;
-        report.removed_by_filter += (segment.rows - filtered) as u64;
+        report.rows_read += read as u64;
+        report.removed_by_filter += (read - filtered) as u64;
         report.removed_by_joins += joined.map_or(0, |joined| filtered - joined) as u64;
-        Ok(mask)
+        Ok(())
     }
 
     async fn load(

@@ -17,8 +17,8 @@ pub(crate) struct Evaluator<'a> {
     block: usize,
     /// The length of every node's lanes: a multiple of 64.
     len: usize,
-    /// Set when only some of the block's rows are computed, moved together.
-    compacted: Option<&'a [u64]>,
+    /// Unless empty: the only rows of the block that are computed, moved together.
+    compacted: Vec<u64>,
     /// Those rows' numbers, if they are so few that picking them beats reading the block.
     picked: Vec<u16>,
 }
@@ -27,19 +27,31 @@ impl<'a> Evaluator<'a> {
     pub(crate) fn new(program: &'a Program) -> Self {
         let scratch = program.nodes.iter().map(|_| Codes::default()).collect();
         let computed = vec![false; program.nodes.len()];
-        Self { program, scratch, computed, block: 0, len: 0, compacted: None, picked: Vec::new() }
+        Self {
+            program,
+            scratch,
+            computed,
+            block: 0,
+            len: 0,
+            compacted: Vec::new(),
+            picked: Vec::new(),
+        }
     }
 
     /// Moves to a block, to compute all of its `len` rows.
     pub(crate) fn start(&mut self, block: usize, len: usize) {
-        (self.block, self.len, self.compacted) = (block, len.next_multiple_of(64), None);
+        (self.block, self.len) = (block, len.next_multiple_of(64));
+        self.compacted.clear();
         self.computed.fill(false);
     }
 
     /// Moves to a block, to compute only the `count` rows in `words`.
-    pub(crate) fn start_compacted(&mut self, block: usize, words: &'a [u64], count: usize) {
+    pub(crate) fn start_compacted(&mut self, block: usize, words: &[u64], count: usize) {
         self.start(block, count);
-        self.compacted = Some(words);
+        if count == words.len() * 64 {
+            return;
+        }
+        self.compacted.extend_from_slice(words);
         self.picked.clear();
         if count < BLOCK_ROWS / 16 * SimdLevel::current().cost.pow(2) {
             vectorized!(_ => {
@@ -53,14 +65,14 @@ impl<'a> Evaluator<'a> {
     /// The codes of a node that has been computed.
     pub(crate) fn lanes(&self, node: usize) -> Lanes<'_> {
         match &self.program.nodes[node].op {
-            Op::Codes(column) if self.compacted.is_none() => column.0.block(self.block),
+            Op::Codes(column) if self.compacted.is_empty() => column.0.block(self.block),
             _ => self.scratch[node].slice(0..self.len),
         }
     }
 
     pub(crate) fn compute(&mut self, node: usize) {
         let op = &self.program.nodes[node].op;
-        let in_place = matches!(op, Op::Codes(_)) && self.compacted.is_none();
+        let in_place = matches!(op, Op::Codes(_)) && self.compacted.is_empty();
         if std::mem::replace(&mut self.computed[node], true) || in_place {
             return;
         }
@@ -156,7 +168,7 @@ impl<'a> Evaluator<'a> {
 
     fn flags(&self, words: &[u64], out: &mut Codes) {
         let Codes::U8(flags) = out else { unreachable!("flags are bytes") };
-        if self.compacted.is_none() {
+        if self.compacted.is_empty() {
             return expand_bits(words, flags);
         }
         let mut all = [0; BLOCK_ROWS];
@@ -175,11 +187,10 @@ impl<'a> Evaluator<'a> {
     }
 
     fn compact_lanes<L: Lane>(&self, lanes: &[L], out: &mut [L]) {
-        match self.compacted {
-            Some(words) if self.picked.is_empty() => {
-                vectorized!(simd => compress(simd, lanes, words, out))
-            }
-            _ => gather(&self.picked, lanes, out),
+        if self.picked.is_empty() {
+            vectorized!(simd => compress(simd, lanes, &self.compacted, out))
+        } else {
+            gather(&self.picked, lanes, out)
         }
     }
 }

@@ -4,15 +4,14 @@
 //! word counts rows in its top bits and holds one narrow sum below them: the usual `count` and
 //! `sum` are then a single addition. What overflows a word moves to a 128-bit side table.
 
+mod update;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::evaluate::Evaluator;
 use crate::hash_slots::HashSlots;
-use crate::lanes::{Lane, Lanes, each_width, width_for};
-use crate::mask::{count_ones, set_bits};
-use crate::scatter::{self, Cells};
-use crate::{BLOCK_ROWS, BLOCK_WORDS, Float, Int, Mask, Program, SimdLevel, reduce};
+use crate::mask::set_bits;
+use crate::{Float, Int, Moments};
 
 /// How a key finds its group.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,13 +37,6 @@ pub enum Measure {
         pair: Int,
         codes: usize,
     },
-}
-
-pub struct Moments {
-    pub count: u64,
-    pub mean: f64,
-    /// The sum of the squared deviations from the mean.
-    pub squares: f64,
 }
 
 /// Where and how a measure is kept.
@@ -110,15 +102,6 @@ impl Measure {
     pub fn is_supported(&self) -> bool {
         Place::new(*self).accepts(self)
     }
-
-    /// Bytes that a pass over one row reads, if the measure has a masked reduction.
-    fn reduced_bytes(&self) -> Option<usize> {
-        match self {
-            Self::Sum(value) | Self::Max(value) => Some(width_for(value.last)),
-            Self::FloatSum(_) => Some(8),
-            Self::Moments { .. } | Self::Distinct { .. } => None,
-        }
-    }
 }
 
 impl GroupTable {
@@ -132,14 +115,13 @@ impl GroupTable {
         let mut words_per_group = 1;
         for (_, place) in places.iter_mut().enumerate().filter(|(index, _)| Some(*index) != packed)
         {
-            place.word = words_per_group;
-            match place.measure {
-                Measure::Moments { .. } => words_per_group += 4,
-                Measure::Distinct { codes, .. } => {
-                    place.bitmap = vec![0; (groups * codes).div_ceil(64)]
-                }
-                _ => words_per_group += 1,
+            if let Measure::Distinct { codes, .. } = place.measure {
+                place.bitmap = vec![0; (groups * codes).div_ceil(64)];
+                continue;
             }
+            place.word = words_per_group;
+            words_per_group +=
+                if matches!(place.measure, Measure::Moments { .. }) { Moments::WORDS } else { 1 };
         }
         let words = vec![0; groups * words_per_group];
         Self { hashed, words, words_per_group, places, packed, overflowed: BTreeMap::new() }
@@ -156,232 +138,8 @@ impl GroupTable {
         8 * (self.words.capacity() + bitmaps) + self.hashed.as_ref().map_or(0, HashSlots::bytes)
     }
 
-    /// Adds the `rows` of a segment. If `row_slots` is given, each row's slot is appended to it.
-    pub fn update(
-        &mut self,
-        program: &mut Program,
-        key: Int,
-        measures: &[Measure],
-        rows: &Mask,
-        mut row_slots: Option<&mut Vec<u32>>,
-    ) {
-        let key = program.unit_steps(key);
-        for (place, &measure) in self.places.iter_mut().zip(measures) {
-            place.measure = match measure {
-                Measure::Distinct { pair, codes } => {
-                    Measure::Distinct { pair: program.unit_steps(pair), codes }
-                }
-                other => other,
-            };
-        }
-        let max_reduced_keys = if row_slots.is_some() { 0 } else { self.max_reduced_keys(key) };
-        let needs_every_row = measures.iter().any(|measure| measure.reduced_bytes().is_none());
-        let mut evaluator = Evaluator::new(program);
-        let mut slots = Vec::new();
-        for (block, words) in rows.words.chunks(BLOCK_WORDS).enumerate() {
-            let count = count_ones(words);
-            if count == 0 {
-                continue;
-            }
-            let (low, high) = program.block_bounds(key.node, block);
-            let few_keys = high - low < max_reduced_keys;
-            let masked = few_keys && !needs_every_row && count > BLOCK_ROWS / 8;
-            if masked || count == words.len() * 64 {
-                evaluator.start(block, words.len() * 64);
-            } else {
-                evaluator.start_compacted(block, words, count);
-            }
-            if few_keys {
-                let compacted;
-                let words = if masked || count == words.len() * 64 {
-                    words
-                } else {
-                    compacted = Mask::all(count);
-                    &compacted.words
-                };
-                self.reduce_block(&mut evaluator, key, (low, high), words);
-                if !needs_every_row {
-                    continue;
-                }
-            }
-            evaluator.compute(key.node);
-            for index in 0..self.places.len() {
-                compute(&mut evaluator, self.places[index].measure);
-            }
-            let codes = evaluator.lanes(key.node).first(count);
-            let (lanes, first_slot) = match &mut self.hashed {
-                None => (codes, key.base as usize),
-                Some(hashed) => {
-                    slots.clear();
-                    each_width!(Lanes, codes, codes => hashed.assign(codes, key.base as u64, &mut slots));
-                    self.words.resize(hashed.keys.len() * self.words_per_group, 0);
-                    (Lanes::U32(&slots), 0)
-                }
-            };
-            each_width!(Lanes, lanes, lanes => {
-                self.scatter_block(&evaluator, lanes, first_slot, few_keys);
-                if let Some(row_slots) = &mut row_slots {
-                    row_slots.extend(lanes.iter().map(|slot| (first_slot + slot.index()) as u32));
-                }
-            });
-        }
-    }
-
-    /// The number of keys in a block up to which a masked pass for each is the faster way.
-    fn max_reduced_keys(&self, key: Int) -> u64 {
-        /// Bytes that masked passes get through in the time of one scattered update.
-        const SCATTER_BYTES: usize = 72;
-        let reduced = || self.places.iter().filter_map(|place| place.measure.reduced_bytes());
-        let scatters = 1 + reduced().count() - usize::from(self.packed.is_some());
-        let bytes = width_for(key.last) + reduced().sum::<usize>() * 3 / 2;
-        match self.hashed {
-            Some(_) => 0,
-            None => (scatters * SCATTER_BYTES / (bytes * SimdLevel::current().cost)).max(1) as u64,
-        }
-    }
-
-    fn reduce_block(
-        &mut self,
-        evaluator: &mut Evaluator,
-        key: Int,
-        (low, high): (u64, u64),
-        words: &[u64],
-    ) {
-        let mut group_words = [0; BLOCK_WORDS];
-        for code in low..=high {
-            let (rows, count) = if low == high {
-                (words, count_ones(words))
-            } else {
-                evaluator.compute(key.node);
-                let count = each_width!(Lanes, evaluator.lanes(key.node), lanes => {
-                    reduce::rows_with_code(lanes, code, words, &mut group_words)
-                });
-                (&group_words[..words.len()], count)
-            };
-            if count > 0 {
-                self.reduce_group(evaluator, key.base as usize + code as usize, rows, count);
-            }
-        }
-    }
-
-    fn reduce_group(&mut self, evaluator: &mut Evaluator, slot: usize, rows: &[u64], count: usize) {
-        let mut packed_sum = 0;
-        for index in 0..self.places.len() {
-            let Place { measure, word, base, .. } = self.places[index];
-            let cell = slot * self.words_per_group + word;
-            if measure.reduced_bytes().is_some() {
-                compute(evaluator, measure);
-            }
-            match measure {
-                Measure::Sum(value) => {
-                    let codes = each_width!(Lanes, evaluator.lanes(value.node), lanes => reduce::sum(lanes, value.last, rows));
-                    let sum =
-                        (codes as i128 * value.step + count as i128 * (value.base - base)) as u128;
-                    match u64::try_from(sum + u128::from(self.words[cell])) {
-                        _ if word == 0 => packed_sum = sum,
-                        Ok(total) => self.words[cell] = total,
-                        Err(_) => self.overflow(slot)[word] += sum,
-                    }
-                }
-                Measure::Max(value) => {
-                    let code = each_width!(Lanes, evaluator.lanes(value.node), lanes => reduce::extreme(lanes, value.step > 0, rows));
-                    let kept = value.base + value.step * i128::from(code) - base;
-                    self.words[cell] = self.words[cell].max(kept as u64);
-                }
-                Measure::FloatSum(value) => {
-                    let sum = reduce::sum_floats(evaluator.lanes(value.0).float_bits(), rows);
-                    self.words[cell] = (f64::from_bits(self.words[cell]) + sum).to_bits();
-                }
-                Measure::Moments { .. } | Measure::Distinct { .. } => {}
-            }
-        }
-        let first = slot * self.words_per_group;
-        match u64::try_from(
-            ((count as u128) << self.count_shift()) + packed_sum + u128::from(self.words[first]),
-        ) {
-            Ok(total) => self.words[first] = total,
-            Err(_) => self.overflow_packed(slot, count as u128, packed_sum),
-        }
-    }
-
-    /// With `reduced`, the measures that have a masked reduction are already done.
-    fn scatter_block<K: Lane>(
-        &mut self,
-        evaluator: &Evaluator,
-        slots: &[K],
-        first_slot: usize,
-        reduced: bool,
-    ) {
-        let (words_per_group, one_row) = (self.words_per_group, 1 << self.count_shift());
-        let first = first_slot * words_per_group;
-        let mut overflows = Vec::new();
-        if !reduced && self.packed.is_none() {
-            Cells { words: &mut self.words[first..], words_per_group }.add(
-                slots,
-                slots,
-                (0, one_row),
-                &mut overflows,
-            );
-        }
-        for index in 0..self.places.len() {
-            let place = &mut self.places[index];
-            let word = if place.bitmap.is_empty() { place.word } else { 0 };
-            let cells = Cells { words: &mut self.words[first + word..], words_per_group };
-            match place.measure {
-                Measure::Moments { value, flags } => {
-                    let ones = [1; BLOCK_ROWS];
-                    let flags =
-                        if flags.step == 0 { &ones } else { evaluator.lanes(flags.node).flags() };
-                    cells.add_moments(slots, evaluator.lanes(value.0).float_bits(), flags);
-                }
-                Measure::Distinct { pair, .. } => {
-                    each_width!(Lanes, evaluator.lanes(pair.node).first(slots.len()), pairs => {
-                        scatter::set_bits(&mut place.bitmap, pair.base as usize, pairs)
-                    })
-                }
-                _ if reduced => {}
-                Measure::Sum(value) => {
-                    let (step, base) = place.scale(value);
-                    let scale = (step, base.wrapping_add(if word == 0 { one_row } else { 0 }));
-                    each_width!(Lanes, evaluator.lanes(value.node), values => cells.add(slots, values, scale, &mut overflows));
-                }
-                Measure::Max(value) => {
-                    each_width!(Lanes, evaluator.lanes(value.node), values => cells.max(slots, values, place.scale(value)))
-                }
-                Measure::FloatSum(value) => {
-                    cells.add_floats(slots, evaluator.lanes(value.0).float_bits())
-                }
-            }
-            // Unpacked counts have 64 bits and cannot overflow, so these are all this measure's.
-            for (cell, held, addend) in overflows.drain(..) {
-                let slot = first_slot + cell / words_per_group;
-                for amount in [held, addend] {
-                    match word {
-                        0 => self.overflow_packed(
-                            slot,
-                            (amount >> COUNT_SHIFT).into(),
-                            (amount % one_row).into(),
-                        ),
-                        _ => self.overflow(slot)[word] += u128::from(amount),
-                    }
-                }
-            }
-        }
-    }
-
     fn count_shift(&self) -> u32 {
         if self.packed.is_some() { COUNT_SHIFT } else { 0 }
-    }
-
-    fn overflow(&mut self, slot: usize) -> &mut [u128] {
-        self.overflowed.entry(slot).or_insert_with(|| vec![0; self.words_per_group + 1])
-    }
-
-    fn overflow_packed(&mut self, slot: usize, count: u128, sum: u128) {
-        if let [first, .., counted] = self.overflow(slot) {
-            *first += sum;
-            *counted += count;
-        }
     }
 }
 
@@ -442,19 +200,8 @@ impl GroupTable {
     }
 
     pub fn moments(&self, measure: usize, slots: &[u32]) -> Vec<Moments> {
-        let of = |&slot: &u32| {
-            let words =
-                &self.words[slot as usize * self.words_per_group + self.places[measure].word..];
-            let [centre, sum, squares] = [words[1], words[2], words[3]].map(f64::from_bits);
-            let shift = sum / words[0].max(1) as f64;
-            let squares = squares - sum * shift;
-            Moments {
-                count: words[0],
-                mean: centre + shift,
-                squares: if squares < 0.0 { 0.0 } else { squares },
-            }
-        };
-        slots.iter().map(of).collect()
+        let first = |slot: u32| slot as usize * self.words_per_group + self.places[measure].word;
+        slots.iter().map(|&slot| Moments::read(&self.words[first(slot)..])).collect()
     }
 
     /// Appends to `out` the codes in `among` that a [`Measure::Distinct`] has seen in one slot.
@@ -491,18 +238,5 @@ impl GroupTable {
         self.overflowed.range(range).filter_map(|(&slot, totals)| {
             Some((slots.binary_search(&(slot as u32)).ok()?, &**totals))
         })
-    }
-}
-
-fn compute(evaluator: &mut Evaluator, measure: Measure) {
-    match measure {
-        Measure::Sum(value) | Measure::Max(value) | Measure::Distinct { pair: value, .. } => {
-            evaluator.compute(value.node)
-        }
-        Measure::FloatSum(value) => evaluator.compute(value.0),
-        Measure::Moments { value, flags } => {
-            evaluator.compute(value.0);
-            evaluator.compute(flags.node);
-        }
     }
 }

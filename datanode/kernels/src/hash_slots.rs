@@ -16,30 +16,47 @@ pub(crate) struct HashSlots {
     hasher: RandomState,
 }
 
-/// Rows hashed, and their buckets prefetched, before the first of them is probed.
-const BATCH: usize = 64;
+/// Rows between the prefetch of a bucket and its probe.
+const AHEAD: usize = 32;
+/// Rows between two checks that the table has room.
+const BATCH: usize = 512;
+/// With more buckets than this, the table misses the CPU's second cache.
+const CACHED_BUCKETS: usize = 1 << 15;
 
 impl HashSlots {
     pub(crate) fn new() -> Self {
-        Self { buckets: vec![(0, 0); 1024], keys: Vec::new(), hasher: RandomState::default() }
+        Self { buckets: vec![(0, 0); 4 * BATCH], keys: Vec::new(), hasher: RandomState::default() }
     }
 
     /// Appends to `slots` the slot of each `base + code`.
     pub(crate) fn assign<L: Lane>(&mut self, codes: &[L], base: u64, slots: &mut Vec<u32>) {
-        let mut homes = [0; BATCH];
-        for codes in codes.chunks(BATCH) {
-            // Probes that miss cost a mispredicted branch, so a table that is still small stays sparser.
-            let spread = if self.buckets.len() < 1 << 15 { 8 } else { 2 };
-            if (self.keys.len() + BATCH) * spread > self.buckets.len() {
+        let first = slots.len();
+        slots.resize(first + codes.len(), 0);
+        for (batch, slots) in slots[first..].chunks_mut(BATCH).enumerate() {
+            // A probe that misses costs a mispredicted branch, so a small table stays sparser.
+            let spread = if self.buckets.len() < CACHED_BUCKETS { 8 } else { 2 };
+            if self.keys.len() * spread + 2 * BATCH > self.buckets.len() {
                 self.grow();
             }
-            for (home, &code) in homes.iter_mut().zip(codes) {
-                *home = self.home(base + code.into());
-                prefetch(&self.buckets, *home);
+            let (buckets, keys, hasher) = (&mut *self.buckets, &mut self.keys, self.hasher.clone());
+            let (last, codes) = (buckets.len() - 1, &codes[batch * BATCH..]);
+            let home = |code: L| hasher.hash_one(base + code.into()) as usize & last;
+            let ahead =
+                if last < CACHED_BUCKETS { &[] } else { codes.get(AHEAD..).unwrap_or_default() };
+            for (row, (&code, slot)) in codes.iter().zip(slots).enumerate() {
+                if let Some(&code) = ahead.get(row) {
+                    prefetch(buckets, home(code));
+                }
+                let (key, mut bucket) = (base + code.into(), home(code));
+                while buckets[bucket].0 != key && buckets[bucket].1 != 0 {
+                    bucket = (bucket + 1) & last;
+                }
+                if buckets[bucket].1 == 0 {
+                    keys.push(key);
+                    buckets[bucket] = (key, keys.len() as u32);
+                }
+                *slot = buckets[bucket].1 - 1;
             }
-            slots.extend(
-                homes.iter().zip(codes).map(|(&home, &code)| self.slot(base + code.into(), home)),
-            );
         }
     }
 
@@ -47,37 +64,19 @@ impl HashSlots {
         size_of_val(&*self.buckets) + size_of_val(&*self.keys)
     }
 
-    #[inline(always)]
-    fn home(&self, key: u64) -> usize {
-        self.hasher.hash_one(key) as usize & (self.buckets.len() - 1)
-    }
-
-    #[inline(always)]
-    fn slot(&mut self, key: u64, mut bucket: usize) -> u32 {
-        loop {
-            match self.buckets[bucket] {
-                (_, 0) => {
-                    self.keys.push(key);
-                    self.buckets[bucket] = (key, self.keys.len() as u32);
-                    return self.keys.len() as u32 - 1;
-                }
-                (held, slot) if held == key => return slot - 1,
-                _ => bucket = (bucket + 1) & (self.buckets.len() - 1),
-            }
-        }
-    }
-
+    /// Grows fourfold while that is cheap, as moving the entries costs more than clearing buckets.
     fn grow(&mut self) {
-        let larger = vec![(0, 0); self.buckets.len() * 2];
-        // In bucket order the writes go to two streams, not all over the table.
-        for entry in
-            std::mem::replace(&mut self.buckets, larger).into_iter().filter(|entry| entry.1 != 0)
-        {
-            let mut bucket = self.home(entry.0);
-            while self.buckets[bucket].1 != 0 {
-                bucket = (bucket + 1) & (self.buckets.len() - 1);
+        let factor = if self.buckets.len() < 1 << 21 { 4 } else { 2 };
+        let mut larger = vec![(0, 0); self.buckets.len() * factor];
+        let last = larger.len() - 1;
+        // In bucket order the writes go to a few streams, not all over the table.
+        for &entry in self.buckets.iter().filter(|entry| entry.1 != 0) {
+            let mut bucket = self.hasher.hash_one(entry.0) as usize & last;
+            while larger[bucket].1 != 0 {
+                bucket = (bucket + 1) & last;
             }
-            self.buckets[bucket] = entry;
+            larger[bucket] = entry;
         }
+        self.buckets = larger;
     }
 }

@@ -13,11 +13,19 @@ pub struct Mask {
 
 impl Mask {
     pub fn all(rows: usize) -> Self {
-        let mut words = vec![u64::MAX; rows.div_ceil(64)];
+        let mut words = vec![0; rows.div_ceil(64)];
+        Self::fill(&mut words, rows);
+        Self { words }
+    }
+
+    /// Sets the first `rows` bits, and returns the words that hold them.
+    pub(crate) fn fill(words: &mut [u64], rows: usize) -> &mut [u64] {
+        let words = &mut words[..rows.div_ceil(64)];
+        words.fill(u64::MAX);
         if let Some(last) = words.last_mut() {
             *last >>= rows.next_multiple_of(64) - rows;
         }
-        Self { words }
+        words
     }
 
     pub fn count(&self) -> usize {

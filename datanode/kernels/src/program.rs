@@ -8,6 +8,7 @@
 use std::sync::Arc;
 
 use crate::encode::gcd;
+use crate::lanes::width_for;
 use crate::{Column, Domain, Mask, Values};
 
 /// An integer for each row: `base + step * code`, with a node's codes in `0..=last`.
@@ -315,6 +316,16 @@ impl Program {
             [then, otherwise].map(|Float(node)| Int { node, base: 0, step: 1, last: u64::MAX });
         let flags = self.flags(mask).node;
         self.float(Op::Select { flags, then, otherwise })
+    }
+
+    /// The bytes of one row in the nodes that read the segment, and in those that compute.
+    pub(crate) fn bytes_per_row(&self) -> (usize, usize) {
+        self.nodes.iter().fold((0, 0), |(read, computed), node| match node.op {
+            Op::Constant(_) => (read, computed),
+            Op::Codes(_) => (read + width_for(node.last), computed),
+            Op::Flags(_) => (read + 2, computed),
+            _ => (read, computed + width_for(node.last)),
+        })
     }
 
     /// Bounds on a node's codes in one block.

@@ -3,10 +3,10 @@
 
 use fearless_simd::{f64x8, prelude::*, u8x64};
 
-use crate::BLOCK_ROWS;
 use crate::filter::{STREAM_AHEAD_BYTES, in_range};
 use crate::lanes::Lane;
 use crate::simd::{prefetch, vectorized};
+use crate::{BLOCK_ROWS, Moments};
 
 /// Writes to `out` the rows of `words` that hold `code`, and counts them.
 pub(crate) fn rows_with_code<L: Lane>(
@@ -140,12 +140,35 @@ fn extreme_of_vectors<S: Simd, L: Lane>(
 }
 
 pub(crate) fn sum_floats(bits: &[u64], words: &[u64]) -> f64 {
-    vectorized!(simd => {
-        // Four sums in rotation, because an addition takes four times as long to finish as to start.
-        let sums = [f64x8::splat(simd, 0.0); 4];
-        let [a, b, c, d] = fold(simd, bits, words, 0, sums, #[inline(always)] |[a, b, c, d], bits| {
-            [b, c, d, a + f64x8::from_bits(bits)]
-        });
-        (a + b + c + d).reduce_sum()
-    })
+    vectorized!(simd => sum_terms(simd, bits, words, 0.0, #[inline(always)] |floats| floats))
+}
+
+/// Of the `count` rows in `words`.
+pub(crate) fn moments(bits: &[u64], words: &[u64], count: usize) -> Moments {
+    let mean = sum_floats(bits, words) / count as f64;
+    let squares = vectorized!(simd => sum_terms(simd, bits, words, mean, #[inline(always)] |floats| (floats - mean) * (floats - mean)));
+    Moments { count: count as u64, mean, squares }
+}
+
+/// `term` must make zero of `filler`.
+#[inline(always)]
+fn sum_terms<S: Simd>(
+    simd: S,
+    bits: &[u64],
+    words: &[u64],
+    filler: f64,
+    term: impl Fn(f64x8<S>) -> f64x8<S>,
+) -> f64 {
+    // Four sums in rotation, because an addition takes four times as long to finish as to start.
+    let sums = [f64x8::splat(simd, 0.0); 4];
+    let [a, b, c, d] = fold(
+        simd,
+        bits,
+        words,
+        filler.to_bits(),
+        sums,
+        #[inline(always)]
+        |[a, b, c, d], bits| [b, c, d, a + term(f64x8::from_bits(bits))],
+    );
+    (a + b + c + d).reduce_sum()
 }

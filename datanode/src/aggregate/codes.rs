@@ -97,7 +97,9 @@ fn roomy_domain(value: Int, nullable: bool, data_type: &DataType) -> Option<Doma
     let ((low, high), (min, max)) = (value.bounds(), integer_range(data_type)?);
     let step = value.stride().max(1) as i128;
     let margin = |room: i128| ((high - low) / step / 64).min(room.max(0) / step) * step;
-    let base = low - margin(low.saturating_sub(min)) - i128::from(nullable) * step;
+    // NULL's code fits inside the type's range too, or a key of all 64 bits would not fit at all.
+    let null = i128::from(nullable) * step;
+    let base = low - null - margin((low - null).saturating_sub(min));
     let last = (high + margin(max.saturating_sub(high)) - base) / step;
     let values = Values::Steps { base, step: step.try_into().ok()? };
     Some(Domain { data_type: data_type.clone(), values, nullable, last: last.try_into().ok()? })

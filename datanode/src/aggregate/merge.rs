@@ -1,4 +1,4 @@
-//! The final aggregate after a shuffle, for one integer key: by array index while the keys allow.
+//! The final aggregate after a shuffle, for keys that the kernels' index takes.
 
 use std::sync::Arc;
 
@@ -10,8 +10,9 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 use wingmate_flight_proto::plan::{Node, Operator};
 
+use wingmate_kernels::KeyIndex;
+
 use super::Aggregates;
-use super::dense_groups::Groups;
 use super::roll_up::RollUp;
 
 #[derive(Debug)]
@@ -20,11 +21,8 @@ pub struct MergeGroups(Arc<Aggregates>);
 impl MergeGroups {
     pub fn replacing(aggregate: &AggregateExec) -> Option<Arc<dyn ExecutionPlan>> {
         let input = aggregate.input();
-        if aggregate.group_expr().expr().len() != 1
-            || !Groups::indexes(input.schema().field(0).data_type())
-        {
-            return None;
-        }
+        let (schema, keys) = (input.schema(), aggregate.group_expr().num_group_exprs());
+        KeyIndex::new(schema.fields()[..keys].iter().map(|key| key.data_type().clone()).collect())?;
         let merge = Self(Arc::new(
             Aggregates::new(aggregate, input.schema(), |expr| Ok(Arc::clone(expr))).ok()?,
         ));
@@ -50,10 +48,8 @@ impl Operator for MergeGroups {
         let (mut roll_up, schema) = (RollUp::new(Arc::clone(&node.operator.0)), node.schema());
         let merged = async move {
             while let Some(batch) = input.try_next().await? {
-                if batch.num_rows() > 0 {
-                    roll_up.add(vec![batch], false)?;
-                    memory.try_resize(roll_up.bytes())?;
-                }
+                roll_up.add(vec![batch], false)?;
+                memory.try_resize(roll_up.bytes())?;
             }
             datafusion::common::Result::<_>::Ok(stream::iter(roll_up.drain(Some(&schema))?).map(Ok))
         };

@@ -7,7 +7,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use wingmate_flight_proto::Result;
 
-use super::dense_groups::Groups;
+use super::groups::Groups;
 use super::{Aggregates, Call};
 use crate::BATCH_ROWS;
 
@@ -47,7 +47,7 @@ impl RollUp {
             }),
         };
         let mut numbers = Vec::new();
-        for batch in self.unmerged.drain(..).chain(batches) {
+        for batch in self.unmerged.drain(..).chain(batches).filter(|batch| batch.num_rows() > 0) {
             merged.groups.intern(&batch.columns()[..keys.len()], batch.num_rows(), &mut numbers)?;
             for (call, accumulator) in calls.iter().zip(&mut merged.accumulators) {
                 accumulator.merge_batch(
@@ -85,7 +85,7 @@ impl RollUp {
                 })
                 .collect();
         };
-        let mut columns = merged.groups.emit()?;
+        let mut columns = merged.groups.finish()?;
         for accumulator in &mut merged.accumulators {
             match result {
                 Some(_) => columns.push(accumulator.evaluate(EmitTo::All)?),
@@ -112,6 +112,15 @@ pub fn finish(
     let mut columns: Vec<ArrayRef> = states.columns()[..aggregates.keys.len()].to_vec();
     let groups = Vec::from_iter(0..states.num_rows());
     for call in &aggregates.calls {
+        // For these a state of the result's type is the result. A float sum's NaN may need its sign fixed.
+        if let [state] = &states.columns()[call.state.clone()]
+            && matches!(call.function.fun().name(), "count" | "sum" | "min" | "max")
+            && state.data_type() == call.function.field().data_type()
+            && !state.data_type().is_floating()
+        {
+            columns.push(Arc::clone(state));
+            continue;
+        }
         let mut accumulator = call.accumulator()?;
         accumulator.merge_batch(&states.columns()[call.state.clone()], &groups, groups.len())?;
         columns.push(accumulator.evaluate(EmitTo::All)?);

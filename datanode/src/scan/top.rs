@@ -59,7 +59,6 @@ impl TopN {
     }
 
     pub fn narrow(&self, segment: &Segment, mask: &mut Mask) -> Result<()> {
-        filter::keep(&self.condition(), segment, mask)?;
         let column = segment.column(self.column);
         let Some(code) = column.nth_best(self.rows, self.order.descending, mask) else {
             return Ok(());

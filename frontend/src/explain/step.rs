@@ -1,6 +1,7 @@
 //! One line for each of DataFusion's operators.
 
 use datafusion::common::JoinType;
+use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::{Partitioning, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
@@ -29,9 +30,8 @@ pub fn describe(plan: &Plan) -> Option<String> {
         let calls = aggregate
             .aggr_expr()
             .iter()
-            .map(|call| {
-                name(call.human_display().unwrap_or(call.name())).replace("count(1)", "count(*)")
-            })
+            .zip(aggregate.filter_expr())
+            .map(|(function, filter)| call(function, filter.as_ref()))
             .join(", ");
         let keys = list(&aggregate.group_expr().input_exprs());
         let parts = [calls, if keys.is_empty() { keys } else { format!("by {keys}") }];
@@ -97,6 +97,13 @@ pub fn shuffle_keys(boundary: &Plan) -> String {
         Partitioning::Hash(keys, _) => list(keys),
         other => other.to_string(),
     }
+}
+
+fn call(function: &AggregateFunctionExpr, filter: Option<&PhysicalExprRef>) -> String {
+    let (name, arguments) = (function.fun().name(), list(&function.expressions()));
+    let arguments = if (name, arguments.as_str()) == ("count", "1") { "*" } else { &arguments };
+    let filter = filter.map_or(String::new(), |filter| format!(" FILTER (WHERE {})", sql(filter)));
+    format!("{name}({}{arguments}){filter}", if function.is_distinct() { "DISTINCT " } else { "" })
 }
 
 fn list(exprs: &[PhysicalExprRef]) -> String {

@@ -1,19 +1,23 @@
 //! Chooses how `count(DISTINCT x)` and its like are computed.
+//!
+//! With few values, each datanode sends each group's set of them as its state. With many, the pairs
+//! of a group and a value become the groups of an inner aggregate, which can be shuffled.
 
-use datafusion::common::Result;
-use datafusion::common::tree_node::Transformed;
-use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::optimizer::single_distinct_to_groupby::SingleDistinctToGroupBy;
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Column, JoinConstraint, JoinType, NullEquality, Result};
+use datafusion::logical_expr::expr::AggregateFunction;
+use datafusion::logical_expr::{Aggregate, Expr, Join, LogicalPlan, LogicalPlanBuilder, col, when};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use itertools::Itertools;
 
 use super::estimate::Estimate;
 
 pub const REPLACES: &str = "single_distinct_aggregation_to_group_by";
 
-/// Up to this many pairs of a group and a value, each datanode sends each group's set as its state.
 const MAX_PAIRS_IN_STATES: f64 = (1 << 21) as f64;
 
-/// With more, the pairs become the groups of an inner aggregate, which can be shuffled.
 #[derive(Debug)]
 pub struct GroupManyDistinctValues;
 
@@ -23,25 +27,154 @@ impl OptimizerRule for GroupManyDistinctValues {
     }
 
     fn apply_order(&self) -> Option<ApplyOrder> {
-        Some(ApplyOrder::TopDown)
+        Some(ApplyOrder::BottomUp)
     }
 
+    /// Each such call gets a branch of its own, the other calls share one, and the branches are
+    /// joined on the keys.
     fn rewrite(
         &self,
         plan: LogicalPlan,
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
         let LogicalPlan::Aggregate(aggregate) = &plan else { return Ok(Transformed::no(plan)) };
-        let values = aggregate.aggr_expr.iter().find_map(|call| match call {
-            Expr::AggregateFunction(call) if call.params.distinct => Some(&call.params.args),
-            _ => None,
-        });
-        let pairs = |values| {
-            Estimate::of(&aggregate.input).groups(aggregate.group_expr.iter().chain(values))
+        let has_many = |call: &AggregateFunction| {
+            Estimate::of(&aggregate.input)
+                .groups(aggregate.group_expr.iter().chain(&call.params.args))
+                > MAX_PAIRS_IN_STATES
         };
-        if values.is_some_and(|values| pairs(values) > MAX_PAIRS_IN_STATES) {
-            return SingleDistinctToGroupBy::new().rewrite(plan, config);
+        let calls = aggregate.aggr_expr.iter().map(|call| call.clone().unalias()).enumerate();
+        let (large, others): (Vec<_>, Vec<_>) =
+            calls.partition_map(|(position, call)| match call {
+                Expr::AggregateFunction(call) if is_simple_distinct(&call) && has_many(&call) => {
+                    itertools::Either::Left((position, call))
+                }
+                other => itertools::Either::Right((position, other)),
+            });
+        let grouping_sets =
+            aggregate.group_expr.iter().any(|key| matches!(key, Expr::GroupingSet(_)));
+        if large.is_empty()
+            || grouping_sets
+            || (aggregate.aggr_expr.len() > 1 && !gives_same_rows_again(&plan)?)
+        {
+            return Ok(Transformed::no(plan));
         }
-        Ok(Transformed::no(plan))
+        let prefix = config.alias_generator().next("distinct");
+        let names = Names { prefix, keys: aggregate.group_expr.len() };
+        let mut branches = Vec::new();
+        for (position, call) in large {
+            branches.push(by_inner_groups(
+                aggregate,
+                call,
+                names.keys(branches.len()),
+                names.call(position),
+            )?);
+        }
+        if !others.is_empty() {
+            let keys = aggregate
+                .group_expr
+                .iter()
+                .zip(names.keys(branches.len()))
+                .map(|(key, name)| key.clone().unalias().alias(name));
+            let calls = others.into_iter().map(|(position, call)| call.alias(names.call(position)));
+            branches.push(aggregate_of(
+                Arc::clone(&aggregate.input),
+                keys.collect(),
+                calls.collect(),
+            )?);
+        }
+        let mut joined = branches.remove(0);
+        for (branch, number) in branches.into_iter().zip(1..) {
+            let on = names
+                .keys(0)
+                .into_iter()
+                .map(col)
+                .zip(names.keys(number).into_iter().map(col))
+                .collect();
+            let (left, right) = (Arc::new(joined), Arc::new(branch));
+            joined = LogicalPlan::Join(Join::try_new(
+                left,
+                right,
+                on,
+                None,
+                JoinType::Inner,
+                JoinConstraint::On,
+                NullEquality::NullEqualsNull,
+                false,
+            )?);
+        }
+        let results = names
+            .keys(0)
+            .into_iter()
+            .chain((0..aggregate.aggr_expr.len()).map(|position| names.call(position)));
+        let restored =
+            results.zip(plan.schema().columns()).map(|(result, Column { relation, name, .. })| {
+                col(result).alias_qualified(relation, name)
+            });
+        Ok(Transformed::yes(LogicalPlanBuilder::from(joined).project(restored)?.build()?))
     }
+}
+
+struct Names {
+    prefix: String,
+    keys: usize,
+}
+
+impl Names {
+    fn keys(&self, branch: usize) -> Vec<String> {
+        (0..self.keys).map(|key| format!("{}_{branch}_key_{key}", self.prefix)).collect()
+    }
+
+    fn call(&self, position: usize) -> String {
+        format!("{}_result_{position}", self.prefix)
+    }
+}
+
+/// These ignore NULL, so a row that a FILTER leaves out can stand as one.
+fn is_simple_distinct(call: &AggregateFunction) -> bool {
+    call.params.distinct
+        && call.params.args.len() == 1
+        && matches!(call.func.name(), "count" | "sum" | "avg")
+}
+
+fn gives_same_rows_again(plan: &LogicalPlan) -> Result<bool> {
+    let varies = |plan: &LogicalPlan| {
+        Ok(plan.expressions().iter().any(Expr::is_volatile)
+            || matches!(
+                plan,
+                LogicalPlan::Window(_) | LogicalPlan::Limit(_) | LogicalPlan::Sort(_)
+            ))
+    };
+    Ok(!plan.exists(varies)?)
+}
+
+fn by_inner_groups(
+    aggregate: &Aggregate,
+    mut call: AggregateFunction,
+    keys: Vec<String>,
+    result: String,
+) -> Result<LogicalPlan> {
+    let value_name = format!("{result}_value");
+    let mut value = std::mem::replace(&mut call.params.args[0], col(&value_name));
+    if let Some(filter) = call.params.filter.take() {
+        value = when(*filter, value).end()?;
+    }
+    call.params.distinct = false;
+    call.params.order_by.clear();
+    let pairs =
+        aggregate.group_expr.iter().zip(&keys).map(|(key, name)| key.clone().unalias().alias(name));
+    let pairs = aggregate_of(
+        Arc::clone(&aggregate.input),
+        pairs.chain([value.alias(value_name)]).collect(),
+        Vec::new(),
+    )?;
+    aggregate_of(
+        Arc::new(pairs),
+        keys.into_iter().map(col).collect(),
+        vec![Expr::AggregateFunction(call).alias(result)],
+    )
+}
+
+fn aggregate_of(input: Arc<LogicalPlan>, keys: Vec<Expr>, calls: Vec<Expr>) -> Result<LogicalPlan> {
+    Aggregate::try_new(input, keys, calls).map(LogicalPlan::Aggregate)
 }

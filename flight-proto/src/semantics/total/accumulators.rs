@@ -14,7 +14,7 @@ use arrow::datatypes::{
     ArrowNativeTypeOp, ArrowPrimitiveType, DataType, Decimal128Type, Float64Type, Int64Type,
 };
 use datafusion::common::utils::SingleRowListArrayBuilder;
-use datafusion::common::{Result, ScalarValue, exec_datafusion_err};
+use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_err};
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 use datafusion_functions_aggregate_common::utils::Hashable;
 
@@ -64,9 +64,11 @@ impl<T: Number> Summer<T> {
         state
     }
 
+    fn overflow(&self) -> DataFusionError {
+        exec_datafusion_err!("arithmetic overflow: a sum does not fit {}", self.result)
+    }
+
     fn finish(&self, state: &[ArrayRef]) -> Result<ArrayRef> {
-        let overflow =
-            || exec_datafusion_err!("arithmetic overflow: a sum does not fit {}", self.result);
         let sums = &state[0];
         if self.average {
             let sums = cast(sums, &DataType::Float64)?;
@@ -81,7 +83,7 @@ impl<T: Number> Summer<T> {
         }
         match sums.as_primitive_opt::<Decimal128Type>() {
             Some(sums) if self.result == DataType::Int64 => Ok(Arc::new(
-                sums.try_unary::<_, Int64Type, _>(i64::try_from).map_err(|_| overflow())?,
+                sums.try_unary::<_, Int64Type, _>(i64::try_from).map_err(|_| self.overflow())?,
             )),
             _ if self.state == self.result => Ok(canonical_nans(sums)),
             _ => cast_with_options(
@@ -89,7 +91,7 @@ impl<T: Number> Summer<T> {
                 &self.result,
                 &CastOptions { safe: false, ..CastOptions::default() },
             )
-            .map_err(|_| overflow()),
+            .map_err(|_| self.overflow()),
         }
     }
 
@@ -121,16 +123,21 @@ impl<T: Number> Groups<T> {
     ) -> Result<()> {
         self.sums.resize(total, T::Native::ZERO);
         self.counts.resize(total, 0);
+        // One flag for the batch keeps the loop short, so that its cache misses overlap.
+        let mut overflowed = false;
         let mut add_row = |row: usize| {
             let group = groups[row];
-            self.sums[group] = self.sums[group].add_checked(sums[row])?;
+            match self.sums[group].add_checked(sums[row]) {
+                Ok(sum) => self.sums[group] = sum,
+                Err(_) => overflowed = true,
+            }
             self.counts[group] += counts.map_or(1, |counts| counts[row]);
-            Ok(())
         };
         match rows {
-            Some(rows) => rows.valid_indices().try_for_each(&mut add_row),
-            None => (0..sums.len()).try_for_each(&mut add_row),
+            Some(rows) => rows.valid_indices().for_each(&mut add_row),
+            None => (0..sums.len()).for_each(&mut add_row),
         }
+        if overflowed { Err(self.summer.overflow()) } else { Ok(()) }
     }
 }
 

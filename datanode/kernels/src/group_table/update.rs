@@ -1,0 +1,332 @@
+//! Adds a segment's rows to a table, each block in the cheapest of three ways.
+
+use super::{COUNT_SHIFT, GroupTable, Measure, Place};
+use crate::evaluate::Evaluator;
+use crate::lanes::{Lane, Lanes, each_width, width_for};
+use crate::mask::count_ones;
+use crate::scatter::{self, Cells};
+use crate::{BLOCK_ROWS, BLOCK_WORDS, Int, Mask, Program, SimdLevel, reduce};
+
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    /// For each key, reduce every measure under the mask of its rows.
+    Masked,
+    /// For each key, move its rows' inputs together, and then compute and reduce only those.
+    Split,
+    /// Update each row's group in turn.
+    Scattered,
+}
+
+/// What a row costs, in the time that a vector loop takes over one byte.
+struct Costs {
+    finding_key: f32,
+    compacting: f32,
+    computing: f32,
+    reducing: f32,
+    scattering: f32,
+}
+
+impl Costs {
+    fn new(table: &GroupTable, program: &Program, key: Int) -> Self {
+        const SCATTERED_UPDATE: f32 = 80.0;
+        let (inputs, computed) = program.bytes_per_row();
+        let (mut reduced, mut updates) = (0, usize::from(table.packed.is_none()));
+        for place in &table.places {
+            let (bytes, words) = match place.measure {
+                Measure::Sum(value) | Measure::Max(value) => (width_for(value.last), 1),
+                Measure::FloatSum(_) => (8, 1),
+                Measure::Moments { .. } => (16, 3),
+                Measure::Distinct { .. } => (0, 0),
+            };
+            (reduced, updates) = (reduced + bytes, updates + words);
+        }
+        Self {
+            finding_key: width_for(key.last) as f32,
+            // Each compaction also starts every loop anew.
+            compacting: 2.0 * inputs as f32 + 0.5 * program.nodes.len() as f32,
+            computing: 2.0 * computed as f32,
+            reducing: 1.5 * reduced as f32,
+            scattering: updates as f32 * SCATTERED_UPDATE / SimdLevel::current().cost as f32,
+        }
+    }
+
+    /// For a block whose keys span `keys` values, and of whose rows `share` count.
+    fn cheapest(&self, keys: f32, share: f32) -> Way {
+        let compacting = self.compacting * (16.0 * share).min(1.0);
+        let masked = keys * (self.finding_key + self.reducing) + self.computing;
+        let split =
+            keys * (self.finding_key + compacting) + share * (self.computing + self.reducing);
+        let scattered =
+            if share < 1.0 { compacting } else { 0.0 } + share * (self.computing + self.scattering);
+        match masked.min(split) {
+            least if least > scattered => Way::Scattered,
+            least if least == masked => Way::Masked,
+            _ => Way::Split,
+        }
+    }
+}
+
+impl GroupTable {
+    /// Adds the `rows` of a segment. If `row_slots` is given, each row's slot is appended to it.
+    pub fn update(
+        &mut self,
+        program: &mut Program,
+        key: Int,
+        measures: &[Measure],
+        rows: &Mask,
+        mut row_slots: Option<&mut Vec<u32>>,
+    ) {
+        let key = program.unit_steps(key);
+        for (place, &measure) in self.places.iter_mut().zip(measures) {
+            place.measure = match measure {
+                Measure::Distinct { pair, codes } => {
+                    Measure::Distinct { pair: program.unit_steps(pair), codes }
+                }
+                other => other,
+            };
+        }
+        let costs =
+            (self.hashed.is_none() && row_slots.is_none()).then(|| Costs::new(self, program, key));
+        let mut evaluator = Evaluator::new(program);
+        let (mut slots, mut groups) = (Vec::new(), Vec::new());
+        for (block, words) in rows.words.chunks(BLOCK_WORDS).enumerate() {
+            let count = count_ones(words);
+            if count == 0 {
+                continue;
+            }
+            let (low, high) = program.block_bounds(key.node, block);
+            let share = count as f32 / (words.len() * 64) as f32;
+            let way = costs
+                .as_ref()
+                .map_or(Way::Scattered, |costs| costs.cheapest((high - low) as f32 + 1.0, share));
+            if way != Way::Scattered {
+                evaluator.start(block, words.len() * 64);
+                divide_by_key(&mut evaluator, key, (low, high), words, &mut groups);
+                for group in &mut groups {
+                    let mut rows = &mut group.rows[..words.len()];
+                    if way == Way::Split {
+                        evaluator.start_compacted(block, rows, group.count);
+                        rows = Mask::fill(rows, group.count);
+                    }
+                    self.reduce_group(&mut evaluator, group.slot, rows, group.count);
+                }
+                if self.places.iter().all(|place| place.bitmap.is_empty()) {
+                    continue;
+                }
+            }
+            evaluator.start_compacted(block, words, count);
+            self.mark_distinct(&mut evaluator, count);
+            if way == Way::Scattered {
+                self.scatter_block(
+                    &mut evaluator,
+                    key,
+                    count,
+                    &mut slots,
+                    row_slots.as_deref_mut(),
+                );
+            }
+        }
+    }
+
+    fn mark_distinct(&mut self, evaluator: &mut Evaluator, count: usize) {
+        for place in &mut self.places {
+            if let Measure::Distinct { pair, .. } = place.measure {
+                evaluator.compute(pair.node);
+                each_width!(Lanes, evaluator.lanes(pair.node).first(count), pairs => {
+                    scatter::set_bits(&mut place.bitmap, pair.base as usize, pairs)
+                })
+            }
+        }
+    }
+
+    fn reduce_group(&mut self, evaluator: &mut Evaluator, slot: usize, rows: &[u64], count: usize) {
+        let mut packed_sum = 0;
+        for index in 0..self.places.len() {
+            let Place { measure, word, base, .. } = self.places[index];
+            let cell = slot * self.words_per_group + word;
+            compute(evaluator, measure);
+            match measure {
+                Measure::Sum(value) => {
+                    let codes = each_width!(Lanes, evaluator.lanes(value.node), lanes => reduce::sum(lanes, value.last, rows));
+                    let sum =
+                        (codes as i128 * value.step + count as i128 * (value.base - base)) as u128;
+                    match u64::try_from(sum + u128::from(self.words[cell])) {
+                        _ if word == 0 => packed_sum = sum,
+                        Ok(total) => self.words[cell] = total,
+                        Err(_) => self.overflow(slot)[word] += sum,
+                    }
+                }
+                Measure::Max(value) => {
+                    let code = each_width!(Lanes, evaluator.lanes(value.node), lanes => {
+                        reduce::extreme(lanes, value.step > 0, rows)
+                    });
+                    let kept = value.base + value.step * i128::from(code) - base;
+                    self.words[cell] = self.words[cell].max(kept as u64);
+                }
+                Measure::FloatSum(value) => {
+                    let sum = reduce::sum_floats(evaluator.lanes(value.0).float_bits(), rows);
+                    self.words[cell] = (f64::from_bits(self.words[cell]) + sum).to_bits();
+                }
+                Measure::Moments { value, flags } => {
+                    let mut flagged = [0; BLOCK_WORDS];
+                    let (rows, count) = match flags.step {
+                        0 => (rows, count),
+                        _ => {
+                            let count = reduce::rows_with_code(
+                                evaluator.lanes(flags.node).flags(),
+                                1,
+                                rows,
+                                &mut flagged,
+                            );
+                            (&flagged[..rows.len()], count)
+                        }
+                    };
+                    if count > 0 {
+                        reduce::moments(evaluator.lanes(value.0).float_bits(), rows, count)
+                            .add_to(&mut self.words[cell..]);
+                    }
+                }
+                Measure::Distinct { .. } => {}
+            }
+        }
+        let first = slot * self.words_per_group;
+        let added = ((count as u128) << self.count_shift()) + packed_sum;
+        match u64::try_from(added + u128::from(self.words[first])) {
+            Ok(total) => self.words[first] = total,
+            Err(_) => self.overflow_packed(slot, count as u128, packed_sum),
+        }
+    }
+
+    fn scatter_block(
+        &mut self,
+        evaluator: &mut Evaluator,
+        key: Int,
+        count: usize,
+        slots: &mut Vec<u32>,
+        row_slots: Option<&mut Vec<u32>>,
+    ) {
+        evaluator.compute(key.node);
+        self.places.iter().for_each(|place| compute(evaluator, place.measure));
+        let codes = evaluator.lanes(key.node).first(count);
+        let (lanes, first_slot) = match &mut self.hashed {
+            None => (codes, key.base as usize),
+            Some(hashed) => {
+                slots.clear();
+                each_width!(Lanes, codes, codes => hashed.assign(codes, key.base as u64, slots));
+                self.words.resize(hashed.keys.len() * self.words_per_group, 0);
+                (Lanes::U32(slots), 0)
+            }
+        };
+        each_width!(Lanes, lanes, lanes => {
+            self.scatter(evaluator, lanes, first_slot);
+            if let Some(row_slots) = row_slots {
+                row_slots.extend(lanes.iter().map(|slot| (first_slot + slot.index()) as u32));
+            }
+        });
+    }
+
+    fn scatter<K: Lane>(&mut self, evaluator: &Evaluator, slots: &[K], first_slot: usize) {
+        let (words_per_group, one_row) = (self.words_per_group, 1 << self.count_shift());
+        let first = first_slot * words_per_group;
+        let mut overflows = Vec::new();
+        if self.packed.is_none() {
+            // A count of 64 bits never overflows.
+            let cells = Cells { words: &mut self.words[first..], words_per_group };
+            cells.add(slots, slots, (0, one_row), &mut overflows);
+        }
+        for index in 0..self.places.len() {
+            let place = &self.places[index];
+            let word = place.word;
+            let cells = Cells { words: &mut self.words[first + word..], words_per_group };
+            match place.measure {
+                Measure::Sum(value) => {
+                    let (step, base) = place.scale(value);
+                    let scale = (step, base.wrapping_add(if word == 0 { one_row } else { 0 }));
+                    each_width!(Lanes, evaluator.lanes(value.node), values => cells.add(slots, values, scale, &mut overflows));
+                }
+                Measure::Max(value) => {
+                    each_width!(Lanes, evaluator.lanes(value.node), values => cells.max(slots, values, place.scale(value)))
+                }
+                Measure::FloatSum(value) => {
+                    cells.add_floats(slots, evaluator.lanes(value.0).float_bits())
+                }
+                Measure::Moments { value, flags } => {
+                    let flags = if flags.step == 0 {
+                        &[1; BLOCK_ROWS]
+                    } else {
+                        evaluator.lanes(flags.node).flags()
+                    };
+                    cells.add_moments(slots, evaluator.lanes(value.0).float_bits(), flags);
+                }
+                Measure::Distinct { .. } => {}
+            }
+            for (cell, held, addend) in overflows.drain(..) {
+                let slot = first_slot + cell / words_per_group;
+                for amount in [held, addend] {
+                    match word {
+                        0 => self.overflow_packed(
+                            slot,
+                            (amount >> COUNT_SHIFT).into(),
+                            (amount % one_row).into(),
+                        ),
+                        _ => self.overflow(slot)[word] += u128::from(amount),
+                    }
+                }
+            }
+        }
+    }
+
+    fn overflow(&mut self, slot: usize) -> &mut [u128] {
+        self.overflowed.entry(slot).or_insert_with(|| vec![0; self.words_per_group + 1])
+    }
+
+    fn overflow_packed(&mut self, slot: usize, count: u128, sum: u128) {
+        if let [first, .., counted] = self.overflow(slot) {
+            *first += sum;
+            *counted += count;
+        }
+    }
+}
+
+/// One key's rows in a block.
+struct Group {
+    slot: usize,
+    count: usize,
+    rows: [u64; BLOCK_WORDS],
+}
+
+/// The keys from `low` to `high` that occur among the rows of `words`. A block with one key is not read.
+fn divide_by_key(
+    evaluator: &mut Evaluator,
+    key: Int,
+    (low, high): (u64, u64),
+    words: &[u64],
+    groups: &mut Vec<Group>,
+) {
+    groups.clear();
+    for code in low..=high {
+        let mut rows = [0; BLOCK_WORDS];
+        let count = if low == high {
+            rows[..words.len()].copy_from_slice(words);
+            count_ones(words)
+        } else {
+            evaluator.compute(key.node);
+            each_width!(Lanes, evaluator.lanes(key.node), lanes => reduce::rows_with_code(lanes, code, words, &mut rows))
+        };
+        if count > 0 {
+            groups.push(Group { slot: key.base as usize + code as usize, count, rows });
+        }
+    }
+}
+
+fn compute(evaluator: &mut Evaluator, measure: Measure) {
+    match measure {
+        Measure::Sum(value) | Measure::Max(value) => evaluator.compute(value.node),
+        Measure::FloatSum(value) => evaluator.compute(value.0),
+        Measure::Moments { value, flags } => {
+            evaluator.compute(value.0);
+            evaluator.compute(flags.node);
+        }
+        Measure::Distinct { .. } => {}
+    }
+}
