@@ -2,11 +2,10 @@
 
 use fearless_simd::{mask8x64, prelude::*, u8x64};
 
-use crate::filter::STREAM_AHEAD_BYTES;
 use crate::lanes::{Codes, Lane, Lanes, each_width};
 use crate::mask::set_bits;
 use crate::program::Op;
-use crate::simd::{prefetch, vectorized};
+use crate::simd::{prefetch_next_block, vectorized};
 use crate::{BLOCK_ROWS, FloatOp, Int, Program, SimdLevel, float_code, float_from_code};
 
 /// Computes nodes on demand, each at most once for a block.
@@ -233,9 +232,7 @@ impl Combine for MultiplyLess {
 fn for_each_row<I: Lane, O: Lane>(lanes: &[I], out: &mut [O], row: impl Fn(I, &mut O)) {
     vectorized!(_ => {
         for (lanes, out) in lanes.as_chunks::<64>().0.iter().zip(out.as_chunks_mut::<64>().0) {
-            for line in 0..size_of::<I>() {
-                prefetch(lanes, (line * 64 + STREAM_AHEAD_BYTES) / size_of::<I>());
-            }
+            prefetch_next_block(lanes);
             // A copy cannot overlap `out`, which spares the compiler a check at run time.
             let lanes = *lanes;
             for (&code, out) in lanes.iter().zip(out) {
@@ -323,8 +320,8 @@ fn compress<S: Simd, L: Lane>(simd: S, lanes: &[L], words: &[u64], out: &mut [L]
     let width = L::Vector::<S>::LEN;
     let mut written = 0;
     for (&word, rows) in words.iter().zip(lanes.as_chunks::<64>().0) {
+        prefetch_next_block(rows);
         for first in (0..64).step_by(width) {
-            prefetch(rows, first + STREAM_AHEAD_BYTES / size_of::<L>());
             let bits = word >> first & u64::MAX >> (64 - width);
             let vector = L::Vector::<S>::from_slice(simd, &rows[first..first + width]);
             vector

@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 use crate::evaluate::Evaluator;
 use crate::lanes::{Lane, Lanes, each_width};
 use crate::mask::{is_clear, set_bits};
-use crate::simd::{prefetch, vectorized};
+use crate::simd::{prefetch_next_block, vectorized};
 use crate::{BLOCK_WORDS, Column, Int, Mask, Program};
 
 /// A set of codes, as ascending inclusive ranges with gaps between them.
@@ -157,9 +157,6 @@ impl Program {
     }
 }
 
-/// How far ahead of a streaming loop to prefetch. The CPU's own prefetcher stops at each page.
-pub(crate) const STREAM_AHEAD_BYTES: usize = 2048;
-
 /// No code exceeds `last`, and no range begins above it.
 #[inline(always)]
 fn keep_ranges<S: Simd, L: Lane>(
@@ -189,8 +186,8 @@ fn keep_ranges<S: Simd, L: Lane>(
 pub(crate) fn in_range<S: Simd, L: Lane>(simd: S, rows: &[L; 64], low: u64, high: u64) -> u64 {
     let lanes = L::Vector::<S>::LEN;
     let mut bits = 0;
+    prefetch_next_block(rows);
     for first in (0..64).step_by(lanes) {
-        prefetch(rows, first + STREAM_AHEAD_BYTES / size_of::<L>());
         // Codes below `low` wrap around to large ones, so one comparison tests both ends.
         let offsets = L::Vector::<S>::from_slice(simd, &rows[first..first + lanes]) - L::wrap(low);
         bits |= offsets.simd_le(L::wrap(high - low)).to_bitmask() << first;

@@ -17,7 +17,7 @@ pub(crate) struct HashSlots {
 }
 
 /// Rows between the prefetch of a bucket and its probe.
-const AHEAD: usize = 32;
+const AHEAD: usize = 48;
 /// Rows between two checks that the table has room.
 const BATCH: usize = 512;
 /// With more buckets than this, the table misses the CPU's second cache.
@@ -45,7 +45,9 @@ impl HashSlots {
                 if last < CACHED_BUCKETS { &[] } else { codes.get(AHEAD..).unwrap_or_default() };
             for (row, (&code, slot)) in codes.iter().zip(slots).enumerate() {
                 if let Some(&code) = ahead.get(row) {
+                    // A probe often runs on into the next cache line.
                     prefetch(buckets, home(code));
+                    prefetch(buckets, home(code) + 2);
                 }
                 let (key, mut bucket) = (base + code.into(), home(code));
                 while buckets[bucket].0 != key && buckets[bucket].1 != 0 {

@@ -3,9 +3,9 @@
 
 use fearless_simd::{f64x8, prelude::*, u8x64};
 
-use crate::filter::{STREAM_AHEAD_BYTES, in_range};
+use crate::filter::in_range;
 use crate::lanes::Lane;
-use crate::simd::{prefetch, vectorized};
+use crate::simd::{prefetch_next_block, vectorized};
 use crate::{BLOCK_ROWS, Moments};
 
 /// Writes to `out` the rows of `words` that hold `code`, and counts them.
@@ -38,8 +38,8 @@ fn fold<S: Simd, L: Lane, T>(
     let width = L::Vector::<S>::LEN;
     let filler = L::Vector::<S>::splat(simd, filler);
     for (&word, rows) in words.iter().zip(lanes.as_chunks::<64>().0) {
+        prefetch_next_block(rows);
         for first in (0..64).step_by(width) {
-            prefetch(rows, first + STREAM_AHEAD_BYTES / size_of::<L>());
             let mask = <L::Vector<S> as SimdBase<S>>::Mask::from_bitmask(simd, word >> first);
             let vector = L::Vector::<S>::from_slice(simd, &rows[first..first + width]);
             state = step(state, mask.select(vector, filler));

@@ -1,9 +1,8 @@
 //! Updates each row's group in turn: the loops for more than a handful of groups.
 
 use crate::Moments;
-use crate::filter::STREAM_AHEAD_BYTES;
 use crate::lanes::Lane;
-use crate::simd::{prefetch, vectorized};
+use crate::simd::{prefetch, prefetch_next_block, vectorized};
 
 /// One word of every group in a table.
 pub(crate) struct Cells<'a> {
@@ -36,12 +35,8 @@ impl Cells<'_> {
             let words = &mut *words;
             let (mut indices, mut amounts) = ([0; PIECE], [0; PIECE]);
             for (piece, (slots, values)) in slot_pieces.iter().zip(value_pieces).enumerate() {
-                for line in 0..size_of::<K>() {
-                    prefetch(slots, (line * 64 + STREAM_AHEAD_BYTES) / size_of::<K>());
-                }
-                for line in 0..size_of::<V>() {
-                    prefetch(values, (line * 64 + STREAM_AHEAD_BYTES) / size_of::<V>());
-                }
+                prefetch_next_block(slots);
+                prefetch_next_block(values);
                 for row in 0..PIECE {
                     (indices[row], amounts[row]) = (index(slots[row]), amount(values[row]));
                 }

@@ -58,7 +58,8 @@ macro_rules! vectorized {
 }
 pub(crate) use vectorized;
 
-/// Asks the CPU to start loading `slice[index]`. The index may be out of bounds.
+/// Asks the CPU to load `slice[index]` into its second cache, which can wait for more loads at once
+/// than the first. The index may be out of bounds.
 #[inline(always)]
 #[allow(unsafe_code)]
 pub(crate) fn prefetch<T>(slice: &[T], index: usize) {
@@ -66,7 +67,16 @@ pub(crate) fn prefetch<T>(slice: &[T], index: usize) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: SSE is part of x86-64, and a prefetch never faults, whatever its address.
     unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(_address.cast());
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(_address.cast());
+    }
+}
+
+/// Prefetches the same 64 rows of the next block. The CPU's own prefetcher stops at each page, and
+/// rests while further passes go over this block.
+#[inline(always)]
+pub(crate) fn prefetch_next_block<T>(rows: &[T; 64]) {
+    for line in 0..size_of::<T>() {
+        prefetch(rows, crate::BLOCK_ROWS + line * 64 / size_of::<T>());
     }
 }

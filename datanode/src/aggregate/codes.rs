@@ -86,6 +86,29 @@ impl Coded {
         })
     }
 
+    /// As [`Self::of`], for `min` and `max`, which have 64 bits whatever the domain. Integers get one
+    /// that fits every segment, and no code for NULL.
+    pub fn for_comparing(numbers: &mut Numbers, expr: &PhysicalExprRef) -> Option<Self> {
+        let data_type = expr.data_type(&numbers.segment.schema).ok()?;
+        let widest = integer_range(&data_type).and_then(|(min, max)| {
+            let base = min.max(i64::MIN.into());
+            let last = (max - base).min(u64::MAX.into()) as u64;
+            let domain = Domain {
+                data_type,
+                values: Values::Steps { base, step: 1 },
+                nullable: false,
+                last,
+            };
+            let number = numbers.computed(expr)?;
+            Some(Self {
+                codes: numbers.program.code_in(&domain, number.int()?, None)?,
+                domain,
+                valid: number.valid,
+            })
+        });
+        widest.or_else(|| Self::of(numbers, expr, None))
+    }
+
     /// The number of codes, which may be 2^64.
     pub fn size(&self) -> u128 {
         u128::from(self.domain.last) + 1

@@ -28,8 +28,10 @@ use crate::scan::{Scanner, Segment};
 const MAX_PARTIAL_BYTES: usize = 256 << 20;
 /// More groups than this are not worth merging while the other threads wait.
 const MAX_SHARED_GROUPS: usize = 1 << 16;
-/// Merging stops if, after this many states, nine in ten were still new groups.
-const TRIAL_STATES: usize = 1 << 21;
+/// After this many states, merging stops once most of a table's groups are new: the final
+/// aggregate would only do the same work again.
+const TRIAL_STATES: usize = 1 << 20;
+const MAX_NEW_SHARE: f64 = 0.5;
 
 pub struct AggregateScan {
     scanner: Arc<Scanner>,
@@ -184,9 +186,11 @@ impl Thread {
             self.ready.extend(flushed.partial);
             return Ok(());
         }
+        let (states, groups) = (self.roll_up.added, self.roll_up.groups());
         self.roll_up.add(flushed.partial, flushed.unique)?;
-        self.merging = self.roll_up.added < TRIAL_STATES
-            || self.roll_up.groups() * 10 < self.roll_up.added * 9;
+        let new_share = self.roll_up.groups().saturating_sub(groups) as f64
+            / (self.roll_up.added - states) as f64;
+        self.merging = states < TRIAL_STATES || new_share < MAX_NEW_SHARE;
         if !self.merging || self.roll_up.bytes() > MAX_PARTIAL_BYTES {
             self.ready.extend(self.roll_up.drain(None)?);
         }

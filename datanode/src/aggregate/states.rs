@@ -57,7 +57,7 @@ pub struct Binder<'a, 'b> {
 impl Binder<'_, '_> {
     pub fn bind(&mut self, call: &Call, previous: Option<&State>) -> State {
         let domain = match previous {
-            Some(State::Extreme { domain, .. } | State::Distinct { domain, .. }) => Some(domain),
+            Some(State::Distinct { domain, .. }) => Some(domain),
             _ => None,
         };
         self.native(call, domain).unwrap_or(State::Decoded)
@@ -90,7 +90,7 @@ impl Binder<'_, '_> {
                 Some(State::Count(self.counter(&Numbers::both(valid, filter))?))
             }
             "min" | "max" => {
-                let coded = Coded::of(self.numbers, argument, previous).filter(ordered)?;
+                let coded = Coded::for_comparing(self.numbers, argument).filter(ordered)?;
                 let sign = if name == "max" { 1 } else { -1 };
                 let taken = Numbers::both(coded.valid, filter);
                 let best = self.masked(
