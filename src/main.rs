@@ -35,8 +35,6 @@ fn main() -> ExitCode {
         .init();
     match run(job) {
         Ok(()) => ExitCode::SUCCESS,
-        // The reader of our output, such as `head`, has seen enough.
-        Err(error) if output::is_broken_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: {}", output::printable(&format!("{error:#}"), true));
             ExitCode::FAILURE

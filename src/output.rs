@@ -16,22 +16,23 @@ use wingmate_config::Format;
 use crate::client::Rows;
 
 pub async fn print(rows: Rows, format: Format) -> Result<()> {
-    let out = BufWriter::new(stdout());
+    let mut out = BufWriter::new(stdout());
     match format {
-        Format::Table => print_table(rows).await,
-        Format::Csv => stream(arrow::csv::Writer::new(out), rows).await,
+        Format::Table => print_table(rows).await?,
+        Format::Csv => stream(arrow::csv::Writer::new(&mut out), rows).await?,
         Format::Json => {
             let builder = arrow::json::WriterBuilder::new().with_explicit_nulls(true);
-            stream(builder.build::<_, arrow::json::writer::LineDelimited>(out), rows).await
+            stream(builder.build::<_, arrow::json::writer::LineDelimited>(&mut out), rows).await?
         }
         Format::Parquet => {
             ensure!(
                 !stdout().is_terminal(),
                 "Parquet is not for a terminal; redirect the output to a file"
             );
-            stream(ArrowWriter::try_new(out, Arc::clone(&rows.schema), None)?, rows).await
+            stream(ArrowWriter::try_new(&mut out, Arc::clone(&rows.schema), None)?, rows).await?
         }
     }
+    Ok(out.flush()?)
 }
 
 async fn stream(mut writer: impl RecordBatchWriter, mut rows: Rows) -> Result<()> {
@@ -58,8 +59,8 @@ async fn print_table(rows: Rows) -> Result<()> {
     };
     let header = text(&RecordBatch::new_empty(Arc::clone(&rows.schema)))?.schema();
     let batches: Vec<_> = rows.batches.and_then(async |batch| text(&batch)).try_collect().await?;
-    // A plan's lines are already laid out.
-    if names == ["plan"] {
+    // A plan's lines are already laid out. The columns of a query can all be NULL.
+    if names == ["plan"] && !rows.schema.field(0).is_nullable() {
         let mut lines =
             batches.iter().flat_map(|batch| batch.column(0).as_string::<i32>()).flatten();
         return Ok(lines.try_for_each(|line| writeln!(stdout(), "{line}"))?);

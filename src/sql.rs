@@ -2,7 +2,7 @@
 
 use std::io::{IsTerminal, Write, stdin, stdout};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use wingmate_config::{Format, Sql};
 use wingmate_frontend::{returns_rows, split_script};
 
@@ -20,13 +20,25 @@ pub async fn run(settings: Sql) -> Result<()> {
 
 /// Stops at the first error.
 pub async fn run_script(client: &mut Client, script: &str, format: Format) -> Result<()> {
-    for statement in split_script(script.trim_start_matches('\u{feff}'))? {
+    let statements = split_script(script.trim_start_matches('\u{feff}'))?;
+    if format == Format::Parquet {
+        let queries =
+            statements.iter().filter(|statement| returns_rows(statement).unwrap_or(false));
+        ensure!(queries.count() <= 1, "a Parquet file holds the result of only one query");
+    }
+    for (position, statement) in statements.iter().enumerate() {
         let rows = client.execute(statement).await?;
-        match returns_rows(statement)? {
-            true => output::print(rows, format).await?,
+        let printed = match returns_rows(statement)? {
+            true => output::print(rows, format).await,
             // In the other formats, standard output holds data only.
-            false if format == Format::Table => output::print_count(rows).await?,
-            false => {}
+            false if format == Format::Table => output::print_count(rows).await,
+            false => Ok(()),
+        };
+        // A reader such as `head` may have seen enough, which is no failure once nothing is left to run.
+        if !(position + 1 == statements.len()
+            && printed.as_ref().is_err_and(output::is_broken_pipe))
+        {
+            printed?;
         }
     }
     Ok(())

@@ -122,3 +122,14 @@ def test_a_primary_key_is_not_assumed_to_be_unique(db):
     db.execute("INSERT INTO twins VALUES (1, 10), (1, 20)")
     assert db.rows("SELECT DISTINCT id FROM twins") == [(1,)]
     assert db.rows("SELECT id, v FROM twins GROUP BY id, v ORDER BY id, v") == [(1, 10), (1, 20)]
+
+
+def test_distinct_counts_of_many_values_are_shuffled_beside_other_aggregates(db):
+    db.execute("CREATE TABLE taps (card BIGINT, gate INT)")
+    db.execute("INSERT INTO taps SELECT n, nullif(n % 3, 0) FROM generate_series(1, 2400000) n")
+    sql = """
+        SELECT gate, count(*), count(DISTINCT card) FILTER (WHERE card % 2 = 0 OR card < 4)
+        FROM taps GROUP BY gate ORDER BY gate
+    """
+    assert db.rows(sql) == [(1, 800_000, 400_001), (2, 800_000, 400_000), (None, 800_000, 400_001)]
+    assert db.explain(sql).shuffles > 0

@@ -85,6 +85,17 @@ def test_load_that_fails_midway_creates_no_table(cluster, db, parquet):
     assert "t" not in db.tables()
 
 
+def test_load_checks_page_checksums(cluster, db, tmp_path):
+    file, marker = tmp_path / "flipped.parquet", b"a value to damage"
+    table = pa.table({"text": [marker.decode()]})
+    pq.write_table(
+        table, file, compression="none", write_statistics=False, write_page_checksum=True
+    )
+    file.write_bytes(file.read_bytes().replace(marker, marker.upper()))
+    assert_refused(cluster.run("load", "t", file), "flipped.parquet")
+    assert "t" not in db.tables()
+
+
 def test_load_refuses_to_lose_digits(cluster, db, parquet):
     db.execute("CREATE TABLE t (price DECIMAL(9,2))")
     file = parquet("prices.parquet", price=[Decimal("1.500"), Decimal("1.505")])

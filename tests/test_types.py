@@ -58,6 +58,7 @@ STORED_AS_GIVEN = [
     ),
 ]
 MADE_PLAIN = [
+    (pa.array([Decimal(1200), None, Decimal(-9999900)], pa.decimal128(5, -2)), pa.decimal128(7, 0)),
     (pa.array(TEXT, pa.large_string()), pa.string()),
     (pa.array(TEXT, pa.string_view()), pa.string()),
     (pa.array(TEXT).dictionary_encode(), pa.string()),

@@ -24,6 +24,8 @@ use crate::storage::Storage;
 
 type Plan = Arc<dyn ExecutionPlan>;
 
+const MAX_FUSED_NODES: usize = 2000;
+
 pub struct Rewriter {
     storage: Arc<Storage>,
     store: StoreId,
@@ -152,12 +154,21 @@ fn scan_below(plan: &Plan) -> Result<Option<(Arc<Scanner>, Vec<PhysicalExprRef>)
         return Ok(None);
     };
     let Some((scanner, inputs)) = scan_below(projection.input())? else { return Ok(None) };
-    let outputs = projection
+    let outputs: Vec<_> = projection
         .expr()
         .iter()
         .map(|item| substitute(&item.expr, &inputs))
         .collect::<Result<_>>()?;
-    Ok(Some((scanner, outputs)))
+    // Stacked projections that each use a column twice double its expression every time.
+    let mut budget = MAX_FUSED_NODES;
+    let too_large = outputs.iter().any(|output| {
+        let spend = |_: &PhysicalExprRef| {
+            budget = budget.saturating_sub(1);
+            Ok(budget == 0)
+        };
+        output.exists(spend).unwrap_or(true)
+    });
+    Ok((!too_large).then_some((scanner, outputs)))
 }
 
 fn substitute(expr: &PhysicalExprRef, columns: &[PhysicalExprRef]) -> Result<PhysicalExprRef> {

@@ -5,15 +5,18 @@
 
 mod calendar;
 mod checks;
+mod correlation;
 mod extreme;
 mod operands;
 mod scalar;
 mod subqueries;
 mod total;
+mod variance;
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, TimeUnit};
+pub use calendar::with_seconds;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
@@ -73,7 +76,7 @@ pub fn session(config: SessionConfig) -> SessionStateBuilder {
     builder
         .aggregate_functions()
         .get_or_insert_default()
-        .extend(total::functions().chain(extreme::functions()));
+        .extend(total::functions().chain(extreme::functions()).chain(variance::functions()));
     builder.with_analyzer_rules(vec![
         Arc::new(ResolveGroupingFunction::new()),
         Arc::new(Rewrite {

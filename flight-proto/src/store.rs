@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bytes::Bytes;
 use object_store::local::LocalFileSystem;
@@ -31,6 +32,7 @@ impl Store {
             for folder in folders.iter().chain(&[STAGING]) {
                 std::fs::create_dir_all(root.join(folder))?;
             }
+            sweep(&root.join(STAGING))?;
             root.ancestors().take(new_folders + 1).try_for_each(sync)?;
             Ok::<_, std::io::Error>(Self {
                 objects: LocalFileSystem::new_with_prefix(&root)?,
@@ -64,7 +66,12 @@ impl Store {
         let _ = self.objects.delete(&staged.into()).await;
         match created {
             Ok(()) => Ok(true),
-            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+            // Whoever made it may not have synced it yet.
+            Err(object_store::Error::AlreadyExists { .. }) => self
+                .sync_folder_of(name)
+                .await
+                .map(|()| false)
+                .map_err(|cause| self.failure("sync", name, cause)),
             Err(cause) => Err(self.failure("write", name, cause)),
         }
     }
@@ -132,4 +139,19 @@ impl Store {
 
 fn sync(path: &Path) -> std::io::Result<()> {
     std::fs::File::open(path)?.sync_all()
+}
+
+/// Deletes what a killed process left staged. A newer file may be another process's, still in use.
+fn sweep(staging: &Path) -> std::io::Result<()> {
+    for entry in std::fs::read_dir(staging)?.flatten() {
+        let age = entry
+            .metadata()
+            .and_then(|file| file.modified())
+            .ok()
+            .and_then(|time| time.elapsed().ok());
+        if age > Some(Duration::from_secs(3600)) {
+            let _ = std::fs::remove_file(entry.path());
+        }
+    }
+    Ok(())
 }

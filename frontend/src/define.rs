@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Schema};
-use datafusion::sql::sqlparser::ast::{self, CharacterLength, ColumnDef, ColumnOption, Expr};
+use datafusion::sql::sqlparser::ast::{ColumnDef, ColumnOption, Expr};
 use itertools::Itertools;
 use uuid::Uuid;
 use wingmate_flight_proto::file::{ColumnId, StoreId};
@@ -11,7 +11,7 @@ use wingmate_flight_proto::value::{Value, is_ordered};
 use wingmate_flight_proto::{Result, bail, error};
 
 use crate::catalog::{Column, Definition, Layout, Partition, Ranges, Shards, Snapshot, Table};
-use crate::sql::{Binder, CreateIndex, CreateTable, normalize};
+use crate::sql::{Binder, CreateIndex, CreateTable, max_chars, normalize};
 use crate::write::{Digits, fit, plain_type};
 
 const MAX_CELLS: usize = 100_000;
@@ -182,17 +182,7 @@ fn column(
     id: ColumnId,
     primary_keys: &mut Vec<Vec<String>>,
 ) -> Result<Column> {
-    use ast::DataType::{Char, Character, CharacterVarying, Varchar};
-    let max_chars = match declared.data_type {
-        Varchar(Some(length))
-        | Char(Some(length))
-        | Character(Some(length))
-        | CharacterVarying(Some(length)) => Some(length),
-        _ => None,
-    };
-    let max_chars = max_chars.and_then(|length| {
-        if let CharacterLength::IntegerLength { length, .. } = length { Some(length) } else { None }
-    });
+    let max_chars = max_chars(&declared.data_type);
     let data_type = plain_type(&binder.data_type(declared)?);
     let mut column = Column {
         id,
@@ -202,11 +192,25 @@ fn column(
         default: None,
         max_chars,
     };
+    let is = |wanted: fn(&ColumnOption) -> bool| {
+        declared.options.iter().filter(|option| wanted(&option.option)).count()
+    };
+    if is(|option| matches!(option, ColumnOption::Null | ColumnOption::NotNull)) > 1
+        || is(|option| matches!(option, ColumnOption::Default(_))) > 1
+    {
+        bail!(
+            Invalid,
+            "column {:?} has more than one NULL, NOT NULL or DEFAULT clause",
+            column.name
+        );
+    }
     for option in &declared.options {
         match &option.option {
             ColumnOption::Null => {}
             ColumnOption::NotNull => column.nullable = false,
-            ColumnOption::PrimaryKey(_) => primary_keys.push(vec![column.name.clone()]),
+            ColumnOption::PrimaryKey(key) if key.characteristics.is_none() => {
+                primary_keys.push(vec![column.name.clone()])
+            }
             ColumnOption::Default(expr) => column.default = Some(expr.to_string()),
             other => bail!(Unsupported, "column {:?}: {other} is not supported", column.name),
         }

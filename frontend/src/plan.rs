@@ -3,6 +3,7 @@
 mod access;
 mod distinct;
 mod estimate;
+mod guards;
 mod join_order;
 mod selectivity;
 mod window_keys;
@@ -33,7 +34,7 @@ pub fn session(connections: Arc<Connections>) -> SessionState {
         distinct::REPLACES => {
             Arc::new(distinct::GroupManyDistinctValues) as Arc<dyn OptimizerRule + Send + Sync>
         }
-        _ => rule,
+        _ => guards::guarded(rule),
     });
     // Placement does the rest: it partitions, sorts where an operator needs it, and pushes limits down.
     semantics::session(semantics::config(SessionConfig::new(), connections))
@@ -69,12 +70,13 @@ fn is_name_clash(error: &DataFusionError) -> bool {
 }
 
 async fn optimize(binder: &Binder, plan: LogicalPlan) -> PlanResult<Arc<dyn ExecutionPlan>> {
-    let plan = binder.session.optimizer().optimize(plan, &binder.optimizer, |_, _| {})?;
+    let plan = binder.session.optimizer().optimize(plan, binder, |_, _| {})?;
+    guards::refuse_subqueries(&plan)?;
     let ordered = join_order::reorder(plan)?;
     let plan = match ordered.transformed {
         true => Optimizer::with_rules(vec![Arc::new(OptimizeProjections::new())]).optimize(
             ordered.data,
-            &binder.optimizer,
+            binder,
             |_, _| {},
         )?,
         false => ordered.data,

@@ -5,7 +5,7 @@ mod binder;
 mod parse;
 mod tokens;
 
-pub use amend::disambiguated;
+pub use amend::{disambiguated, max_chars};
 pub use binder::Binder;
 use datafusion::sql::sqlparser::ast::{ColumnDef, Expr, Ident, ObjectName, Query};
 pub use parse::{parse, parse_expr, table_name};

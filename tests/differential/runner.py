@@ -81,7 +81,7 @@ def _check(query, raw, duck):
         return f"failed: {error}"
 
     def compare():
-        expected = duck.execute(query.reference or query.sql).to_arrow_table()
+        expected = duck.sql(query.reference or query.sql).to_arrow_table()
         return difference(actual, expected, query.ordered)
 
     try:

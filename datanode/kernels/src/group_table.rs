@@ -135,7 +135,9 @@ impl GroupTable {
 
     pub fn bytes(&self) -> usize {
         let bitmaps: usize = self.places.iter().map(|place| place.bitmap.len()).sum();
-        8 * (self.words.capacity() + bitmaps) + self.hashed.as_ref().map_or(0, HashSlots::bytes)
+        let overflowed = self.overflowed.len() * (2 * self.words_per_group + 8);
+        8 * (self.words.capacity() + bitmaps + overflowed)
+            + self.hashed.as_ref().map_or(0, HashSlots::bytes)
     }
 
     fn count_shift(&self) -> u32 {

@@ -145,7 +145,15 @@ pub(crate) fn sum_floats(bits: &[u64], words: &[u64]) -> f64 {
 
 /// Of the `count` rows in `words`.
 pub(crate) fn moments(bits: &[u64], words: &[u64], count: usize) -> Moments {
-    let mean = sum_floats(bits, words) / count as f64;
+    // Deviations from one of the values are exact where the values are close, unlike their sum.
+    let first = words
+        .iter()
+        .position(|&word| word != 0)
+        .map_or(0, |word| word * 64 + words[word].trailing_zeros() as usize);
+    let first = f64::from_bits(bits[first]);
+    let mean = first
+        + vectorized!(simd => sum_terms(simd, bits, words, first, #[inline(always)] |floats| floats - first))
+            / count as f64;
     let squares = vectorized!(simd => sum_terms(simd, bits, words, mean, #[inline(always)] |floats| (floats - mean) * (floats - mean)));
     Moments { count: count as u64, mean, squares }
 }

@@ -11,6 +11,7 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, CastExpr};
+use datafusion::physical_expr_common::physical_expr::is_volatile;
 use wingmate_flight_proto::plan::shape::{self, cast_factor, scalar_call, scale};
 use wingmate_flight_proto::prune::Condition;
 use wingmate_flight_proto::semantics::Scalar;
@@ -67,6 +68,9 @@ impl<'a> Numbers<'a> {
     }
 
     pub fn of(&mut self, expr: &PhysicalExprRef) -> Option<Number> {
+        if is_volatile(expr) {
+            return None;
+        }
         if let Some((_, known)) = self.numbers.iter().find(|(known, _)| known == expr) {
             return known.clone();
         }
@@ -75,8 +79,11 @@ impl<'a> Numbers<'a> {
         number
     }
 
-    /// The rows where a predicate is true.
+    /// The rows where a predicate is true; `None` if it fails, or may differ each time it is asked.
     pub fn mask(&mut self, predicate: &PhysicalExprRef) -> Option<Arc<Mask>> {
+        if is_volatile(predicate) {
+            return None;
+        }
         if let Some((_, known)) = self.conditions.iter().find(|(known, _)| known == predicate) {
             return Some(Arc::clone(known));
         }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, NullArray, RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{Field, Schema, SchemaRef};
-use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::common::tree_node::TreeNode;
 use datafusion::physical_expr::utils::collect_columns;
+use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use wingmate_flight_proto::Result;
 use wingmate_kernels::Column;
@@ -68,6 +69,16 @@ impl Segment {
     ) -> Option<(&Arc<Column>, ArrayRef)> {
         let index = Self::only_column(expr)?;
         let column = self.column(index);
+        // These allocate by their argument, so a value that no row passes with could cost gigabytes.
+        let allocates = |expr: &PhysicalExprRef| {
+            let call = expr.downcast_ref::<ScalarFunctionExpr>();
+            Ok(call.is_some_and(|call| {
+                matches!(call.name(), "repeat" | "lpad" | "rpad") || call.return_type().is_nested()
+            }))
+        };
+        if expr.exists(allocates).ok()? {
+            return None;
+        }
         Some((column, evaluate(expr, index, column.domain().entries(limit)?).ok()?))
     }
 }

@@ -11,7 +11,7 @@ use crate::semantics::Scalar;
 use crate::value::{Value, float_rank, integer_range, is_ordered};
 
 const SECOND: i128 = 1_000_000_000;
-const DAY: i128 = 86_400 * SECOND;
+pub(crate) const DAY: i128 = 86_400 * SECOND;
 
 pub fn literal(expr: &PhysicalExprRef) -> Option<&ScalarValue> {
     expr.downcast_ref::<Literal>().map(Literal::value)
@@ -48,7 +48,7 @@ pub fn scale(data_type: &DataType) -> Option<u32> {
 }
 
 /// The nanoseconds in one unit of a date, or of a timestamp whose days are UTC's.
-fn tick(data_type: &DataType) -> Option<i128> {
+pub(crate) fn tick(data_type: &DataType) -> Option<i128> {
     match data_type {
         DataType::Date32 => Some(DAY),
         DataType::Timestamp(unit, zone)

@@ -13,7 +13,8 @@ use datafusion::physical_expr::expressions::{
 
 use super::ValueSet;
 use crate::file::Bounds;
-use crate::plan::shape::{Monotone, literal};
+use crate::plan::shape::{Monotone, literal, scalar_call};
+use crate::semantics::Scalar;
 use crate::value::Value;
 
 /// Holds for exactly the rows where the filter is TRUE. There is no NOT and no third truth value:
@@ -81,6 +82,9 @@ impl Condition {
 
     /// The rows where `expr` is `expected`, and so not NULL.
     fn when(expr: &PhysicalExprRef, expected: bool, schema: &Schema) -> Self {
+        if let Some((Scalar::Canonical, [shielded])) = scalar_call(expr) {
+            return Self::when(shielded, expected, schema);
+        }
         if let Some(not) = expr.downcast_ref::<NotExpr>() {
             return Self::when(not.arg(), !expected, schema);
         }

@@ -9,7 +9,7 @@ use datafusion::logical_expr::{
     BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, SortExpr, TryCast, lit,
 };
 
-use super::Scalar;
+use super::{Scalar, with_seconds};
 use crate::plan::shape::{is_widening, scale};
 
 pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
@@ -47,12 +47,24 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             let settled = expr.get_type(schema)?;
             return Ok(Scalar::Canonical.call(vec![datafusion::logical_expr::cast(expr, settled)]));
         }
+        // These compare their arguments by their bits.
+        Expr::ScalarFunction(call) if matches!(call.name(), "nullif" | "greatest" | "least") => {
+            call.args.iter_mut().for_each(|argument| canonicalize(argument, schema))
+        }
         Expr::ScalarFunction(call) if Scalar::of(&call.func).is_none() => {
             canonicalize(&mut expr, schema)
         }
         Expr::Cast(_) | Expr::TryCast(_) => return cast(expr, schema),
-        Expr::InList(InList { expr, list, .. }) => {
-            list.iter_mut().chain([&mut **expr]).for_each(|item| canonicalize(item, schema))
+        // The optimiser intersects lists of one column's values, as if neither could meet NULL.
+        Expr::InList(InList { expr: tested, list, .. }) => {
+            list.iter_mut().chain([&mut **tested]).for_each(|item| canonicalize(item, schema));
+            return Ok(Scalar::Canonical.call(vec![expr]));
+        }
+        // It also makes such a list of equalities joined by OR.
+        Expr::BinaryExpr(BinaryExpr { op: Operator::Or, left, right })
+            if is_one_column(left, right) =>
+        {
+            return Ok(Scalar::Canonical.call(vec![expr]));
         }
         Expr::AggregateFunction(call) => {
             if call.params.distinct || call.func.name() == "approx_distinct" {
@@ -92,6 +104,11 @@ fn cast(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         *decimal = decimal.cast_to(&DataType::Utf8)?;
         return Ok(expr);
     }
+    if let (Expr::Literal(ScalarValue::Utf8(Some(text)), _), DataType::Timestamp(..)) =
+        (&mut **operand, to)
+    {
+        *text = with_seconds(text).into_owned();
+    }
     // Arrow would cut the fraction off; and where it does round, the optimiser would drop the cast
     // from a comparison. After `round`, the cast changes no value.
     if let Some(digits) = scale(to)
@@ -108,6 +125,11 @@ fn cast(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     Ok(if changes_time || narrows { Scalar::Canonical.call(vec![expr]) } else { expr })
 }
 
+fn is_one_column(left: &Expr, right: &Expr) -> bool {
+    let columns = left.column_refs();
+    columns.len() == 1 && columns == right.column_refs()
+}
+
 fn canonicalize(expr: &mut Expr, schema: &DFSchema) {
     if expr.get_type(schema).is_ok_and(|data_type| data_type.is_floating()) {
         strip_canonical(expr);
@@ -116,7 +138,10 @@ fn canonicalize(expr: &mut Expr, schema: &DFSchema) {
 }
 
 fn canonicalize_order(order: &mut [SortExpr], schema: &DFSchema) {
-    order.iter_mut().for_each(|key| canonicalize(&mut key.expr, schema));
+    for key in order {
+        canonicalize(&mut key.expr, schema);
+        super::operands::compare_as_spans(vec![&mut key.expr], schema);
+    }
 }
 
 /// Leaves the marker on a cast, where it is there for the optimiser.

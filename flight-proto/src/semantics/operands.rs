@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{DFSchema, Result, ScalarValue};
-use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction};
+use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction, SetComparison};
 use datafusion::logical_expr::{
-    Between, BinaryExpr, Case, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union, cast,
-    lit,
+    Between, BinaryExpr, Case, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
+    Projection, Union, Values, cast, lit,
 };
 
 use super::{Scalar, timestamp_type};
@@ -19,21 +19,22 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             arithmetic(left, *op, right, schema)
         }
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.negate().is_some() => {
-            unify(vec![left, right], schema)
+            compare(vec![left, right], schema)
         }
-        Expr::Between(Between { expr, low, high, .. }) => unify(vec![expr, low, high], schema),
+        Expr::Between(Between { expr, low, high, .. }) => compare(vec![expr, low, high], schema),
         Expr::InList(InList { expr, list, .. }) => {
-            unify([&mut **expr].into_iter().chain(list).collect(), schema)
+            compare([&mut **expr].into_iter().chain(list).collect(), schema)
         }
         Expr::Case(Case { expr, when_then_expr, else_expr }) => {
             let (mut whens, mut thens): (Vec<_>, Vec<_>) =
                 when_then_expr.iter_mut().map(|(when, then)| (&mut **when, &mut **then)).unzip();
             whens.extend(expr.as_deref_mut());
             thens.extend(else_expr.as_deref_mut());
-            unify(whens, schema);
+            compare(whens, schema);
             unify(thens, schema);
         }
-        Expr::InSubquery(InSubquery { expr, subquery, .. }) => {
+        Expr::InSubquery(InSubquery { expr, subquery, .. })
+        | Expr::SetComparison(SetComparison { expr, subquery, .. }) => {
             let types =
                 [type_of(expr, schema), subquery.subquery.schema().field(0).data_type().clone()];
             if let Some(common) = common_type(&types) {
@@ -65,6 +66,14 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
                         *digits = lit(narrowed);
                     }
                 }
+                // DataFusion would go through DOUBLE, and leave a decimal no room to round up.
+                ("floor" | "ceil" | "trunc", [number]) => match type_of(number, schema) {
+                    integer if integer.is_integer() => return Ok(std::mem::take(number)),
+                    DataType::Decimal128(precision @ ..38, scale) => {
+                        cast_in_place(number, DataType::Decimal128(precision + 1, scale))
+                    }
+                    _ => {}
+                },
                 ("now" | "to_timestamp", _) => {
                     if let DataType::Timestamp(_, zone) = type_of(&expr, schema) {
                         cast_in_place(&mut expr, timestamp_type(zone));
@@ -89,6 +98,7 @@ pub(super) fn rewrite_plan(mut plan: LogicalPlan, schema: &DFSchema) -> Result<L
         LogicalPlan::Join(join) => {
             join.on.iter_mut().for_each(|(left, right)| unify(vec![left, right], schema))
         }
+        LogicalPlan::Values(values) => return retyped(values),
         LogicalPlan::Union(Union { inputs, schema }) => {
             let types = |column| {
                 Vec::from_iter(
@@ -110,6 +120,26 @@ pub(super) fn rewrite_plan(mut plan: LogicalPlan, schema: &DFSchema) -> Result<L
     Ok(plan)
 }
 
+/// The planner has already cast each column of VALUES to one type, by its own rules. This undoes that.
+fn retyped(values: &mut Values) -> Result<LogicalPlan> {
+    let mut rows = std::mem::take(&mut values.values);
+    for (position, column) in values.schema.fields().iter().enumerate() {
+        let mut cells = Vec::from_iter(rows.iter_mut().map(|row| &mut row[position]));
+        for cell in &mut cells {
+            **cell = std::mem::take(*cell).unalias();
+            if let Expr::Cast(cast) = cell
+                && cast.field.data_type() == column.data_type()
+                && type_of(&cast.expr, &DFSchema::empty()).is_numeric()
+                && column.data_type().is_numeric()
+            {
+                **cell = std::mem::take(&mut cast.expr);
+            }
+        }
+        unify(cells, &DFSchema::empty());
+    }
+    LogicalPlanBuilder::values(rows)?.build()
+}
+
 /// An expression whose type is still unknown is left for DataFusion to resolve or report.
 fn type_of(expr: &Expr, schema: &DFSchema) -> DataType {
     expr.get_type(schema).unwrap_or(DataType::Null)
@@ -118,8 +148,14 @@ fn type_of(expr: &Expr, schema: &DFSchema) -> DataType {
 fn arithmetic(left: &mut Expr, op: Operator, right: &mut Expr, schema: &DFSchema) {
     let types = [type_of(left, schema), type_of(right, schema)];
     if !types.iter().any(DataType::is_decimal) {
-        if op == Operator::Minus && types.iter().all(DataType::is_temporal) {
-            unify(vec![left, right], schema);
+        match types {
+            // A date would drop the interval's hours.
+            [DataType::Date32, DataType::Interval(_)] => cast_in_place(left, timestamp_type(None)),
+            [DataType::Interval(_), DataType::Date32] => cast_in_place(right, timestamp_type(None)),
+            _ if op == Operator::Minus && types.iter().all(DataType::is_temporal) => {
+                unify(vec![left, right], schema)
+            }
+            _ => {}
         }
     } else if types.iter().any(DataType::is_floating) {
         unify(vec![left, right], schema);
@@ -153,6 +189,19 @@ fn common_type(types: &[DataType]) -> Option<DataType> {
     let mixed =
         types.iter().any(|data_type| matches!(data_type, DataType::Date32 | DataType::Utf8));
     mixed.then(|| DataType::Timestamp(unit, timestamps.filter_map(|(_, zone)| zone.clone()).next()))
+}
+
+fn compare(mut exprs: Vec<&mut Expr>, schema: &DFSchema) {
+    unify(exprs.iter_mut().map(|expr| &mut **expr).collect(), schema);
+    compare_as_spans(exprs, schema);
+}
+
+/// Arrow compares intervals by their months, then days, then nanoseconds, as if none carried over.
+pub(super) fn compare_as_spans(exprs: Vec<&mut Expr>, schema: &DFSchema) {
+    let is_interval = |expr: &&mut Expr| matches!(type_of(expr, schema), DataType::Interval(_));
+    if exprs.iter().any(is_interval) {
+        exprs.into_iter().for_each(|expr| *expr = Scalar::Span.call(vec![std::mem::take(expr)]));
+    }
 }
 
 fn unify(exprs: Vec<&mut Expr>, schema: &DFSchema) {

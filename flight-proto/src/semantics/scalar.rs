@@ -4,14 +4,12 @@ use std::sync::{Arc, LazyLock};
 
 use arrow::array::{Array, ArrayRef, AsArray, Datum};
 use arrow::compute::kernels::numeric;
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
     DECIMAL128_MAX_PRECISION, DataType, Decimal128Type, Field, FieldRef, Float32Type, Float64Type,
     Int64Type,
 };
 use arrow::error::ArrowError;
 use datafusion::common::{Result, ScalarValue, exec_err, internal_err, plan_err};
-use datafusion::functions::datetime::to_local_time;
 use datafusion::logical_expr::type_coercion::binary::BinaryTypeCoercer;
 use datafusion::logical_expr::{
     ColumnarValue, Expr, Operator, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
@@ -19,7 +17,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr_common::datum::apply;
 
-use super::{UTC, timestamp_type};
+use super::{UTC, calendar, timestamp_type};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scalar {
@@ -29,7 +27,7 @@ pub enum Scalar {
     Multiply,
     Negate,
     /// The argument, with one NaN and one zero. The optimiser cannot see through it, so it also
-    /// keeps a cast from being moved to the other side of a comparison.
+    /// shields expressions of any type from the rewrites that would change their meaning.
     Canonical,
     /// The argument, which must not be zero.
     Divisor,
@@ -39,12 +37,14 @@ pub enum Scalar {
     Timezone,
     /// `cast_as(cast, type)` is just the cast, under a name that includes the type.
     NamedCast,
+    /// The nanoseconds in an interval or a duration, with 30 days to a month.
+    Span,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Function(Scalar, Signature);
 
-static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; 9]> = LazyLock::new(|| {
+static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; 10]> = LazyLock::new(|| {
     use Scalar::*;
     [
         (Add, 2),
@@ -56,6 +56,7 @@ static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; 9]> = LazyLock::new(|| {
         (OnlyRow, 2),
         (Timezone, 2),
         (NamedCast, 2),
+        (Span, 1),
     ]
     .map(|(scalar, arguments)| {
         Arc::new(Function(scalar, Signature::any(arguments, Volatility::Immutable)).into())
@@ -98,6 +99,7 @@ impl ScalarUDFImpl for Function {
             Scalar::OnlyRow => "only_row",
             Scalar::Timezone => "timezone",
             Scalar::NamedCast => "cast_as",
+            Scalar::Span => "span",
         }
     }
 
@@ -117,6 +119,7 @@ impl ScalarUDFImpl for Function {
             (None, [_, time]) if self.0 == Scalar::Timezone => timestamp_type(
                 (!matches!(time.data_type(), DataType::Timestamp(_, Some(_)))).then(|| UTC.into()),
             ),
+            _ if self.0 == Scalar::Span => DataType::Decimal128(DECIMAL128_MAX_PRECISION, 0),
             (None, [first, ..]) => first.data_type().clone(),
             _ => return plan_err!("{} has the wrong number of arguments", self.name()),
         };
@@ -160,13 +163,14 @@ impl ScalarUDFImpl for Function {
                 }
                 Ok(call.args[0].clone())
             }
-            Scalar::Timezone => at_time_zone(call),
+            Scalar::Timezone => calendar::at_time_zone(&call),
+            Scalar::Span => map(&call.args[0], calendar::spans),
             Scalar::NamedCast => Ok(call.args[0].clone()),
         }
     }
 }
 
-fn map(
+pub(super) fn map(
     value: &ColumnarValue,
     function: impl Fn(&ArrayRef) -> Result<ArrayRef>,
 ) -> Result<ColumnarValue> {
@@ -219,19 +223,4 @@ fn map_floats(array: &ArrayRef, function: impl Fn(f64) -> f64) -> ArrayRef {
         }
         _ => Arc::clone(array),
     }
-}
-
-/// As in PostgreSQL: an instant becomes the zone's wall-clock time, and a wall-clock time an instant.
-fn at_time_zone(call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-    let ColumnarValue::Scalar(ScalarValue::Utf8(Some(zone))) = &call.args[0] else {
-        return plan_err!("the zone of AT TIME ZONE must be a text constant");
-    };
-    let strict = CastOptions { safe: false, ..CastOptions::default() };
-    let zoned_type = timestamp_type(Some(zone.as_str().into()));
-    let zoned = map(&call.args[1], |array| Ok(cast_with_options(array, &zoned_type, &strict)?))?;
-    if *call.return_type() != timestamp_type(None) {
-        return map(&zoned, |array| Ok(cast_with_options(array, call.return_type(), &strict)?));
-    }
-    let arg_fields = vec![Arc::new(Field::new("time", zoned_type, true))];
-    to_local_time().invoke_with_args(ScalarFunctionArgs { args: vec![zoned], arg_fields, ..call })
 }

@@ -6,15 +6,21 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions_aggregate::expr_fn::{count, first_value};
-use datafusion::logical_expr::expr::{Exists, InSubquery};
+use datafusion::logical_expr::expr::{Exists, InSubquery, SetComparison};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
 use datafusion::logical_expr::{
     Expr, ExprSchemable, Filter, LogicalPlan, LogicalPlanBuilder, Subquery, col, lit,
 };
 
-use super::Scalar;
+use super::{Scalar, correlation};
 
 pub(super) fn rewrite(expr: Expr, _: &DFSchema) -> Result<Expr> {
+    if let Expr::Exists(Exists { subquery, .. })
+    | Expr::InSubquery(InSubquery { subquery, .. })
+    | Expr::SetComparison(SetComparison { subquery, .. }) = &expr
+    {
+        correlation::check(&subquery.subquery, true)?;
+    }
     match expr {
         Expr::ScalarSubquery(query)
             if query.outer_ref_columns.is_empty()
@@ -38,6 +44,10 @@ pub(super) fn rewrite(expr: Expr, _: &DFSchema) -> Result<Expr> {
 }
 
 pub(super) fn rewrite_plan(plan: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> {
+    // Every subquery passes here as a node, lateral ones too.
+    if let LogicalPlan::Subquery(query) = &plan {
+        correlation::check(&query.subquery, false)?;
+    }
     let LogicalPlan::Filter(filter) = &plan else { return Ok(plan) };
     if !filter.predicate.exists(|expr| Ok(matches!(expr, Expr::InSubquery(_))))? {
         return Ok(plan);

@@ -5,6 +5,7 @@ mod accumulators;
 
 use std::sync::Arc;
 
+pub(super) use accumulators::counted_rows;
 use accumulators::{Distinct, Groups, Single, Sliding, Summer};
 use arrow::datatypes::{
     DECIMAL128_MAX_PRECISION, DECIMAL256_MAX_PRECISION, DataType, Decimal128Type, Decimal256Type,

@@ -18,7 +18,7 @@ use wingmate_flight_proto::Result;
 use wingmate_flight_proto::plan::{Unordered, decode_plan, shape};
 
 use super::keys::{Keys, Scheme};
-use super::{Placed, Placer, Plan, Site};
+use super::{Placed, Placer, Plan, Site, window};
 
 pub struct StageInfo {
     pub exchange: Exchange,
@@ -118,6 +118,14 @@ impl Placer<'_> {
 
     /// Whether a datanode can run the operators of `plan` above its boundaries.
     pub(super) fn can_send(&self, plan: &Plan) -> bool {
+        // The codec drops these two clauses of a window function, which show only in its name.
+        let loses_clause = |plan: &Plan| {
+            let mut names = window::functions(plan).iter().map(|function| function.name());
+            Ok(names.any(|name| name.contains(" FILTER (WHERE ") || name.contains(" IGNORE NULLS")))
+        };
+        if plan.exists(loses_clause).unwrap_or(true) {
+            return false;
+        }
         let cut = |plan: Plan| {
             Ok(if plan.is_network_boundary() {
                 Transformed::yes(stand_in(&plan))

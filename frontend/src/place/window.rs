@@ -1,7 +1,9 @@
 //! Runs a window function on the datanodes, with each of its partitions whole on one of them.
 
-use datafusion::physical_plan::ExecutionPlanProperties;
+use std::sync::Arc;
+
 use datafusion::physical_plan::windows::{BoundedWindowAggExec, WindowAggExec};
+use datafusion::physical_plan::{ExecutionPlanProperties, WindowExpr};
 use wingmate_flight_proto::Result;
 use wingmate_flight_proto::plan::shape;
 
@@ -11,13 +13,8 @@ use super::{Placed, Placer, Plan, in_required_order, with_inputs};
 impl Placer<'_> {
     /// `None` for a window over all rows, or one that a datanode could not decode.
     pub(super) fn window(&mut self, plan: &Plan) -> Result<Option<Placed>> {
-        let functions = plan
-            .downcast_ref()
-            .map(BoundedWindowAggExec::window_expr)
-            .or(plan.downcast_ref().map(WindowAggExec::window_expr));
         // The functions of one operator share their PARTITION BY.
-        let keys =
-            functions.and_then(<[_]>::first).map_or(&[][..], |function| function.partition_by());
+        let keys = functions(plan).first().map_or(&[][..], |function| function.partition_by());
         let window_over = |input| {
             let sorted = in_required_order(plan, 0, input)?;
             let order = sorted.output_ordering().cloned();
@@ -40,4 +37,10 @@ impl Placer<'_> {
         // The window's results follow its input's columns, so the keys stay where they are.
         Ok(Some(Placed { plan: window_over(input.plan)?, site: input.site }))
     }
+}
+
+/// Empty unless `plan` is a window operator.
+pub(super) fn functions(plan: &Plan) -> &[Arc<dyn WindowExpr>] {
+    let bounded = plan.downcast_ref().map(BoundedWindowAggExec::window_expr);
+    bounded.or(plan.downcast_ref().map(WindowAggExec::window_expr)).unwrap_or_default()
 }

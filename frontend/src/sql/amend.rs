@@ -41,6 +41,19 @@ impl VisitorMut for Always {
             !query.locks.is_empty() || query.for_clause.is_some(),
             "FOR UPDATE, FOR SHARE or FOR JSON",
         )?;
+        refuse_if(counts_duplicates(&query.body), "INTERSECT ALL or EXCEPT ALL")?;
+        if let Some(fetch) = query.fetch.take() {
+            refuse_if(fetch.with_ties || fetch.percent, "FETCH with PERCENT or WITH TIES")?;
+            let no_limit =
+                LimitClause::LimitOffset { limit: None, offset: None, limit_by: Vec::new() };
+            let LimitClause::LimitOffset { limit: limit @ None, .. } =
+                query.limit_clause.get_or_insert(no_limit)
+            else {
+                return refuse_if(true, "FETCH together with LIMIT");
+            };
+            *limit =
+                Some(fetch.quantity.unwrap_or(Expr::value(Value::Number("1".to_owned(), false))));
+        }
         refuse_if(query.settings.is_some() || query.format_clause.is_some(), "SETTINGS or FORMAT")?;
         refuse_if(
             !matches!(
@@ -54,7 +67,20 @@ impl VisitorMut for Always {
         )
     }
 
+    /// Hides the casts that the user wrote, so that those the planner adds to VALUES can be told apart.
+    fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
+        for values in values_in(&mut query.body) {
+            values.rows.iter_mut().flat_map(|row| &mut row.content).for_each(name_cast);
+        }
+        Continue(())
+    }
+
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
+        let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) =
+            &select.group_by;
+        refuse_if(!modifiers.is_empty(), "WITH ROLLUP, CUBE or TOTALS after GROUP BY")?;
+        let filters_names = |item: &SelectItem| matches!(item, SelectItem::Wildcard(star) | SelectItem::QualifiedWildcard(_, star) if star.opt_ilike.is_some());
+        refuse_if(select.projection.iter().any(filters_names), "ILIKE after *")?;
         refuse_if(select.into.is_some(), "SELECT INTO")?;
         refuse_if(
             select.prewhere.is_some() || !select.connect_by.is_empty(),
@@ -74,12 +100,18 @@ impl VisitorMut for Always {
             with_ordinality,
             partitions,
             sample,
+            with_hints,
+            index_hints,
             ..
         } = factor
         else {
             return Continue(());
         };
         refuse_if(sample.is_some(), "TABLESAMPLE")?;
+        refuse_if(
+            !with_hints.is_empty() || !index_hints.is_empty(),
+            "a hint after a table's name",
+        )?;
         refuse_if(!partitions.is_empty(), "PARTITION after a table's name")?;
         refuse_if(version.is_some() || *with_ordinality, "AS OF or WITH ORDINALITY")?;
         // As in PostgreSQL, the alias of a series also names its column, unless that goes by `value`.
@@ -122,12 +154,63 @@ impl VisitorMut for Always {
                     format: None,
                 };
             }
+            Expr::Cast { data_type, .. } => {
+                if let Some(length) = max_chars(data_type) {
+                    *expr = call(
+                        "left",
+                        [expr.clone(), Expr::value(Value::Number(length.to_string(), false))],
+                    );
+                }
+            }
+            Expr::Function(call) => {
+                refuse_if(call.parameters != FunctionArguments::None, "a second list of arguments")?
+            }
             Expr::AtTimeZone { timestamp, time_zone } => {
                 *expr = call("timezone", [*time_zone.clone(), *timestamp.clone()])
             }
             _ => {}
         }
         Continue(())
+    }
+}
+
+/// The `n` of `VARCHAR(n)` and its like.
+pub fn max_chars(data_type: &DataType) -> Option<u64> {
+    use DataType::{Char, Character, CharacterVarying, Varchar};
+    let (Varchar(Some(length))
+    | Char(Some(length))
+    | Character(Some(length))
+    | CharacterVarying(Some(length))) = data_type
+    else {
+        return None;
+    };
+    if let CharacterLength::IntegerLength { length, .. } = length { Some(*length) } else { None }
+}
+
+/// DataFusion plans these as semi and anti joins, which ignore how often a row occurs.
+fn counts_duplicates(body: &SetExpr) -> bool {
+    let SetExpr::SetOperation { op, set_quantifier, left, right } = body else { return false };
+    (*op != SetOperator::Union && *set_quantifier == SetQuantifier::All)
+        || counts_duplicates(left)
+        || counts_duplicates(right)
+}
+
+fn values_in(body: &mut SetExpr) -> Vec<&mut Values> {
+    match body {
+        SetExpr::Values(values) => vec![values],
+        SetExpr::SetOperation { left, right, .. } => {
+            values_in(left).into_iter().chain(values_in(right)).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn name_cast(expr: &mut Expr) {
+    if let Expr::Nested(inner) = expr {
+        name_cast(inner);
+    } else if let Expr::Cast { kind, data_type, .. } = expr {
+        let name = format!("{}{data_type}", if *kind == CastKind::TryCast { "TRY " } else { "" });
+        *expr = call(NAMED_CAST, [expr.clone(), Expr::value(Value::SingleQuotedString(name))]);
     }
 }
 
@@ -262,13 +345,7 @@ impl VisitorMut for Disambiguate {
     }
 
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        if let Expr::Cast { kind, data_type, .. } = expr {
-            let name = Expr::value(Value::SingleQuotedString(format!(
-                "{}{data_type}",
-                if *kind == CastKind::TryCast { "TRY " } else { "" }
-            )));
-            *expr = call(NAMED_CAST, [expr.clone(), name]);
-        }
+        name_cast(expr);
         Continue(())
     }
 }

@@ -1,16 +1,21 @@
 //! Resolves names against one snapshot, and parameters against one row of values.
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
+use chrono::{DateTime, Utc};
 use datafusion::catalog::TableFunctionArgs;
+use datafusion::common::alias::AliasGenerator;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::datatype::DataTypeExt;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, ScalarValue, TableReference, plan_datafusion_err};
 use datafusion::datasource::cte_worktable::CteWorkTable;
 use datafusion::datasource::provider_as_source;
+use datafusion::execution::FunctionRegistry;
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::planner::{ContextProvider, ExprPlanner, TypePlanner};
@@ -18,8 +23,8 @@ use datafusion::logical_expr::{
     AggregateUDF, Expr, HigherOrderUDF, LogicalPlan, LogicalPlanBuilder, ScalarUDF, TableSource,
     WindowUDF, lit,
 };
+use datafusion::optimizer::OptimizerConfig;
 use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext};
-use datafusion::optimizer::{OptimizerConfig, OptimizerContext};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::sql::planner::{ParserOptions, SqlToRel};
 use datafusion::sql::sqlparser::ast::{self, ColumnDef, TimezoneInfo};
@@ -36,8 +41,9 @@ type PlanResult<T> = datafusion::common::Result<T>;
 pub struct Binder {
     pub session: Arc<SessionState>,
     pub snapshot: Arc<Snapshot>,
-    /// Holds the statement's one value of `now()`.
-    pub optimizer: OptimizerContext,
+    /// The statement's one value of `now()`.
+    start: DateTime<Utc>,
+    aliases: Arc<AliasGenerator>,
     parameters: Vec<ScalarValue>,
     /// The tables that were named so far.
     pub tables: Mutex<Vec<Arc<Table>>>,
@@ -45,28 +51,56 @@ pub struct Binder {
 
 impl Binder {
     pub fn new(session: Arc<SessionState>, snapshot: Arc<Snapshot>) -> Self {
-        let optimizer =
-            OptimizerContext::new_with_config_options(Arc::clone(session.config_options()));
-        Self { session, snapshot, optimizer, parameters: Vec::new(), tables: Mutex::default() }
+        let start = SystemTime::now().into();
+        Self {
+            session,
+            snapshot,
+            start,
+            aliases: Arc::default(),
+            parameters: Vec::new(),
+            tables: Mutex::default(),
+        }
     }
 
     /// A binder with the same snapshot and time.
     pub fn with_parameters(&self, parameters: Vec<ScalarValue>) -> Self {
-        let mut binder =
-            Self { parameters, ..Self::new(Arc::clone(&self.session), Arc::clone(&self.snapshot)) };
-        if let Some(start) = self.optimizer.query_execution_start_time() {
-            binder.optimizer = binder.optimizer.with_query_execution_start_time(start);
+        Self {
+            parameters,
+            start: self.start,
+            ..Self::new(Arc::clone(&self.session), Arc::clone(&self.snapshot))
         }
-        binder
     }
 
     fn planner(&self) -> SqlToRel<'_, Self> {
-        SqlToRel::new_with_options(self, ParserOptions::from(&self.options().sql_parser))
+        SqlToRel::new_with_options(
+            self,
+            ParserOptions::from(&self.session.config_options().sql_parser),
+        )
     }
 
     /// The plan, with its types settled and Wingmate's rules applied.
     pub fn query(&self, query: ast::Query) -> PlanResult<LogicalPlan> {
+        if let ControlFlow::Break(call) =
+            ast::visit_expressions(&query, |expr| self.find_misplaced_clause(expr))
+        {
+            return Err(plan_datafusion_err!(
+                "{call} is not an aggregate, so it takes no DISTINCT or FILTER"
+            ));
+        }
         self.analyzed(self.planner().sql_statement_to_plan(ast::Statement::Query(Box::new(query)))?)
+    }
+
+    /// DataFusion would ignore these clauses on a scalar function.
+    fn find_misplaced_clause(&self, expr: &ast::Expr) -> ControlFlow<String> {
+        let ast::Expr::Function(call) = expr else { return ControlFlow::Continue(()) };
+        let distinct = matches!(&call.args, ast::FunctionArguments::List(list) if list.duplicate_treatment.is_some());
+        let name = || call.name.to_string().to_lowercase();
+        if (distinct || call.filter.is_some())
+            && self.session.scalar_functions().contains_key(&name())
+        {
+            return ControlFlow::Break(name());
+        }
+        ControlFlow::Continue(())
     }
 
     /// A result column's name as the user wrote it.
@@ -114,11 +148,10 @@ impl Binder {
             bail!(Unsupported, "a subquery is not supported here");
         }
         let plan = self.analyzed(LogicalPlanBuilder::empty(true).project([expr])?.build()?)?;
-        let start = self.optimizer.query_execution_start_time();
         let context = SimplifyContext::builder()
             .with_config_options(Arc::clone(self.session.config_options()));
         let simplifier =
-            ExprSimplifier::new(context.with_query_execution_start_time(start).build());
+            ExprSimplifier::new(context.with_query_execution_start_time(Some(self.start)).build());
         Ok(simplifier.simplify(plan.expressions().remove(0).unalias())?)
     }
 
@@ -143,7 +176,7 @@ impl Binder {
         } else {
             plan.transform_up_with_subqueries(bind)?.data
         };
-        self.session.analyzer().execute_and_check(plan, self.options(), |_, _| {})
+        self.session.analyzer().execute_and_check(plan, self.session.config_options(), |_, _| {})
     }
 
     fn parameter(&self, name: &[String]) -> Option<&ScalarValue> {
@@ -167,6 +200,24 @@ impl TypePlanner for Types {
             _ => return Ok(None),
         };
         Ok(Some(data_type.into_nullable_field_ref()))
+    }
+}
+
+impl OptimizerConfig for Binder {
+    fn query_execution_start_time(&self) -> Option<DateTime<Utc>> {
+        Some(self.start)
+    }
+
+    fn alias_generator(&self) -> &Arc<AliasGenerator> {
+        &self.aliases
+    }
+
+    fn options(&self) -> Arc<ConfigOptions> {
+        Arc::clone(self.session.config_options())
+    }
+
+    fn function_registry(&self) -> Option<&dyn FunctionRegistry> {
+        Some(&*self.session)
     }
 }
 

@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray};
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{CastOptions, can_cast_types, cast, cast_with_options, is_null};
 use arrow::datatypes::{
-    DataType, Decimal128Type, Decimal256Type, Field, FieldRef, Float32Type, Float64Type,
+    DataType, Decimal128Type, Decimal256Type, DecimalType, Field, FieldRef, Float32Type,
+    Float64Type,
 };
 use arrow::util::display::array_value_to_string;
-use wingmate_flight_proto::semantics::{canonical_floats, canonical_nans};
+use wingmate_flight_proto::semantics::{canonical_floats, canonical_nans, with_seconds};
 use wingmate_flight_proto::{Result, bail, error};
 
 use crate::catalog::Column;
@@ -71,12 +72,24 @@ fn convert(values: &ArrayRef, to: &DataType, digits: Digits) -> Result<ArrayRef>
         bail!(Invalid, "a value of type {from} does not fit type {to}");
     }
     if from.is_nested() {
-        return Ok(strictly(values, to)?);
+        let converted = strictly(values, to)?;
+        // Arrow would cut the fractions off the numbers inside.
+        if !from.equals_datatype(to)
+            && strictly(&converted, from).is_ok_and(|returned| *returned != **values)
+        {
+            bail!(Invalid, "a value of type {from} would lose digits in type {to}");
+        }
+        return Ok(converted);
     }
     let prepared = match from {
         // Arrow cuts a fraction off, and its division can miss the nearest float.
         DataType::Decimal128(..) if to.is_integer() => cast(values, &DataType::Decimal128(38, 0))?,
         DataType::Decimal128(16.., _) if to.is_floating() => cast(values, &DataType::Utf8)?,
+        DataType::Utf8 if matches!(to, DataType::Timestamp(..)) => {
+            Arc::new(StringArray::from_iter(
+                values.as_string::<i32>().iter().map(|text| text.map(with_seconds)),
+            ))
+        }
         _ if from.is_floating() && to.is_integer() => Arc::new(
             cast(values, &DataType::Float64)?
                 .as_primitive::<Float64Type>()
@@ -134,14 +147,13 @@ fn check(values: ArrayRef, column: &Column) -> Result<ArrayRef> {
     if !column.nullable && values.logical_null_count() > 0 {
         bail!(Invalid, "NULL does not fit a NOT NULL column");
     }
-    match column.data_type {
-        DataType::Decimal128(precision, _) => {
-            values.as_primitive::<Decimal128Type>().validate_decimal_precision(precision)?
-        }
-        DataType::Decimal256(precision, _) => {
-            values.as_primitive::<Decimal256Type>().validate_decimal_precision(precision)?
-        }
-        _ => {}
+    let fits = match column.data_type {
+        DataType::Decimal128(precision, _) => has_precision::<Decimal128Type>(&values, precision),
+        DataType::Decimal256(precision, _) => has_precision::<Decimal256Type>(&values, precision),
+        _ => true,
+    };
+    if !fits {
+        bail!(Invalid, "a value has more digits than type {}", column.data_type);
     }
     if let (Some(max), Some(texts)) = (column.max_chars, values.as_string_opt::<i32>())
         && let Some(text) = texts
@@ -152,4 +164,13 @@ fn check(values: ArrayRef, column: &Column) -> Result<ArrayRef> {
         bail!(Invalid, "the value {text:?} is longer than {max} characters");
     }
     Ok(canonical_nans(&values))
+}
+
+/// An Arrow array may hold more digits than its type allows.
+fn has_precision<T: DecimalType>(values: &ArrayRef, precision: u8) -> bool {
+    values
+        .as_primitive::<T>()
+        .iter()
+        .flatten()
+        .all(|value| T::is_valid_decimal_precision(value, precision))
 }

@@ -142,7 +142,7 @@ impl<T: Number> Groups<T> {
 }
 
 /// The rows that have a value and pass the filter.
-fn counted_rows(values: &dyn Array, filter: Option<&BooleanArray>) -> Option<NullBuffer> {
+pub fn counted_rows(values: &dyn Array, filter: Option<&BooleanArray>) -> Option<NullBuffer> {
     let passing = filter.and_then(|filter| {
         NullBuffer::union(Some(&filter.values().clone().into()), filter.nulls())
     });

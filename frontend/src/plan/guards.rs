@@ -1,0 +1,97 @@
+//! DataFusion's optimiser rules, kept from the inputs that they get wrong.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{JoinType, NullEquality, Result, ScalarValue, not_impl_err};
+use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
+use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, lit};
+use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
+use wingmate_flight_proto::semantics::canonical_floats;
+
+type Rule = Arc<dyn OptimizerRule + Send + Sync>;
+
+#[derive(Debug)]
+struct Guarded {
+    rule: Rule,
+    /// Adjusts the node, and says whether the rule may see it.
+    prepare: fn(&mut LogicalPlan) -> Result<bool>,
+}
+
+pub fn guarded(rule: Rule) -> Rule {
+    match rule.name() {
+        "push_down_filter" => Arc::new(Guarded { rule, prepare: constants_to_the_right }),
+        "eliminate_cross_join" => Arc::new(Guarded { rule, prepare: has_only_plain_joins }),
+        _ => rule,
+    }
+}
+
+impl OptimizerRule for Guarded {
+    fn name(&self) -> &str {
+        self.rule.name()
+    }
+
+    fn apply_order(&self) -> Option<ApplyOrder> {
+        self.rule.apply_order()
+    }
+
+    fn rewrite(
+        &self,
+        mut plan: LogicalPlan,
+        config: &dyn OptimizerConfig,
+    ) -> Result<Transformed<LogicalPlan>> {
+        if (self.prepare)(&mut plan)? {
+            self.rule.rewrite(plan, config)
+        } else {
+            Ok(Transformed::no(plan))
+        }
+    }
+}
+
+/// Of several bounds on a column the rule keeps the tightest. It misreads one with its constant on
+/// the left, and takes the two zeros for different numbers.
+fn constants_to_the_right(plan: &mut LogicalPlan) -> Result<bool> {
+    let LogicalPlan::Filter(filter) = plan else { return Ok(true) };
+    let mut parts = split_conjunction_owned(std::mem::take(&mut filter.predicate));
+    for part in &mut parts {
+        let Expr::BinaryExpr(BinaryExpr { left, op, right }) = part else { continue };
+        if let (Expr::Literal(..), Expr::Column(_), Some(swapped)) = (&**left, &**right, op.swap())
+        {
+            std::mem::swap(left, right);
+            *op = swapped;
+        }
+        if let Expr::Literal(float @ (ScalarValue::Float32(_) | ScalarValue::Float64(_)), _) =
+            &mut **right
+        {
+            *float = ScalarValue::try_from_array(&canonical_floats(&float.to_array()?), 0)?;
+        }
+    }
+    filter.predicate = conjunction(parts).unwrap_or(lit(true));
+    Ok(true)
+}
+
+/// The rule rebuilds a tree of joins with one treatment of NULL keys for all of them.
+fn has_only_plain_joins(plan: &mut LogicalPlan) -> Result<bool> {
+    Ok(!plan.exists(|plan| Ok(matches!(plan, LogicalPlan::Join(join) if join.null_equality == NullEquality::NullEqualsNull && join.join_type == JoinType::Inner)))?)
+}
+
+/// A subquery that is left after optimising has no plan; DataFusion would print its syntax tree.
+pub fn refuse_subqueries(plan: &LogicalPlan) -> Result<()> {
+    let is_subquery = |expr: &Expr| {
+        Ok(matches!(
+            expr,
+            Expr::Exists(_)
+                | Expr::InSubquery(_)
+                | Expr::ScalarSubquery(_)
+                | Expr::SetComparison(_)
+                | Expr::OuterReferenceColumn(..)
+        ))
+    };
+    let refuse = |expr: &Expr| match expr.exists(is_subquery)? {
+        true => {
+            not_impl_err!("the subquery in {expr} cannot be turned into a join; write it as one")
+        }
+        false => Ok(TreeNodeRecursion::Continue),
+    };
+    plan.apply(|plan| plan.apply_expressions(refuse)).map(drop)
+}
