@@ -2,6 +2,7 @@
 
 mod amend;
 mod binder;
+mod using;
 mod parse;
 mod tokens;
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction, SetComparison};
+use datafusion::logical_expr::binary::type_union_resolution;
 use datafusion::logical_expr::{
     Between, BinaryExpr, Case, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
     Projection, Union, Values, cast, lit,
@@ -80,6 +81,17 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
                     }
                 }
                 _ => {}
+            }
+        }
+        // DataFusion would cut the default down to the value's type.
+        Expr::WindowFunction(call) if matches!(call.fun.name(), "lag" | "lead") => {
+            if let [value, _, default] = call.params.args.as_mut_slice() {
+                let types = [type_of(value, schema), type_of(default, schema)];
+                if types.iter().all(DataType::is_numeric)
+                    && let Some(common) = common_type(&types).or(type_union_resolution(&types))
+                {
+                    cast_in_place(value, common);
+                }
             }
         }
         // A number is a count of seconds, whatever the timestamp's own unit.

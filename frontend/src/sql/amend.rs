@@ -6,7 +6,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use datafusion::sql::sqlparser::ast::*;
 use wingmate_flight_proto::{Error, Result, error};
 
-use super::normalize;
+use super::{normalize, using};
 
 /// Follows the name of a result column that repeats an earlier one's, until the result is sent.
 pub const REPEAT_MARK: char = '\u{1}';
@@ -29,7 +29,7 @@ struct Always {
     uses_value: bool,
 }
 
-fn refuse_if(present: bool, clause: &str) -> ControlFlow<Error> {
+pub fn refuse_if(present: bool, clause: &str) -> ControlFlow<Error> {
     if present { Break(error!(Unsupported, "{clause} is not supported")) } else { Continue(()) }
 }
 
@@ -42,6 +42,7 @@ impl VisitorMut for Always {
             "FOR UPDATE, FOR SHARE or FOR JSON",
         )?;
         refuse_if(counts_duplicates(&query.body), "INTERSECT ALL or EXCEPT ALL")?;
+        using::spell_out_order(query)?;
         if let Some(fetch) = query.fetch.take() {
             refuse_if(fetch.with_ties || fetch.percent, "FETCH with PERCENT or WITH TIES")?;
             let no_limit =
@@ -81,6 +82,7 @@ impl VisitorMut for Always {
         refuse_if(!modifiers.is_empty(), "WITH ROLLUP, CUBE or TOTALS after GROUP BY")?;
         let filters_names = |item: &SelectItem| matches!(item, SelectItem::Wildcard(star) | SelectItem::QualifiedWildcard(_, star) if star.opt_ilike.is_some());
         refuse_if(select.projection.iter().any(filters_names), "ILIKE after *")?;
+        using::spell_out(select)?;
         refuse_if(select.into.is_some(), "SELECT INTO")?;
         refuse_if(
             select.prewhere.is_some() || !select.connect_by.is_empty(),
@@ -214,7 +216,7 @@ fn name_cast(expr: &mut Expr) {
     }
 }
 
-fn call(name: &str, arguments: [Expr; 2]) -> Expr {
+pub fn call(name: &str, arguments: [Expr; 2]) -> Expr {
     let args = arguments.map(|argument| FunctionArg::Unnamed(argument.into())).into();
     Expr::Function(Function {
         name: vec![Ident::new(name)].into(),
