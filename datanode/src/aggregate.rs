@@ -8,6 +8,7 @@ mod codes;
 mod fused;
 mod groups;
 mod keys;
+mod listed;
 mod merge;
 mod roll_up;
 mod states;

@@ -2,9 +2,9 @@
 
 mod amend;
 mod binder;
-mod using;
 mod parse;
 mod tokens;
+mod using;
 
 pub use amend::{disambiguated, max_chars};
 pub use binder::Binder;

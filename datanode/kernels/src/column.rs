@@ -82,7 +82,7 @@ fn gather<L: Lane>(lanes: &[L], rows: &[u32]) -> Vec<u64> {
     rows.iter().map(|&row| lanes[row as usize].into()).collect()
 }
 
-fn bounds<L: Lane>(lanes: &[L]) -> (u64, u64) {
+pub(crate) fn bounds<L: Lane>(lanes: &[L]) -> (u64, u64) {
     vectorized!(_ => {
         let (mut low, mut high) = (lanes[0], lanes[0]);
         for &code in lanes {

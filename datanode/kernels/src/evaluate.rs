@@ -6,7 +6,10 @@ use crate::lanes::{Codes, Lane, Lanes, each_width};
 use crate::mask::set_bits;
 use crate::program::Op;
 use crate::simd::{prefetch_next_block, vectorized};
-use crate::{BLOCK_ROWS, FloatOp, Int, Program, SimdLevel, float_code, float_from_code};
+use crate::{BLOCK_ROWS, FloatOp, Int, Program, Rounding, SimdLevel, float_code, float_from_code};
+
+/// From 2^52 on, a double's low bits are its integer value: conversions that vectorise anywhere.
+const INTEGERS: f64 = (1u64 << 52) as f64;
 
 /// Computes nodes on demand, each at most once for a block.
 pub(crate) struct Evaluator<'a> {
@@ -115,6 +118,18 @@ impl<'a> Evaluator<'a> {
             Op::Lookup(codes, ref table) => {
                 self.compute(codes);
                 each_width!(Lanes, self.lanes(codes), codes => look_up(codes, &table.0.codes, &mut out))
+            }
+            Op::Compare(a, b) => {
+                self.compute(a);
+                self.compute(b);
+                let Codes::U8(out) = &mut out else { unreachable!("signs are bytes") };
+                compare(self.lanes(a).float_bits(), self.lanes(b).float_bits(), out)
+            }
+            Op::Round(rounding, value, low) => {
+                self.compute(value);
+                let (floats, last) =
+                    (self.lanes(value).float_bits(), self.program.nodes[node].last);
+                each_width!(Codes, &mut out, out => round(floats, rounding, low, last, out))
             }
             Op::IntToFloat(..) | Op::CodeToFloat(_) | Op::FloatToCode(_) | Op::Float(..) => {
                 let Codes::U64(out) = &mut out else { unreachable!("floats are 64 bits wide") };
@@ -254,8 +269,6 @@ fn map<I: Lane>(lanes: &[I], out: &mut [u64], function: impl Fn(u64) -> u64) {
 }
 
 fn divide<I: Lane, O: Lane>(lanes: &[I], dividend: Int, divisor: u64, out: &mut [O]) {
-    // From 2^52 on, a double's low bits are its integer value: conversions that vectorise anywhere.
-    const INTEGERS: f64 = (1u64 << 52) as f64;
     let (step, base, inverse) = (dividend.step as u64, dividend.base as u64, 1.0 / divisor as f64);
     for_each_row(lanes, out, move |code, out| {
         let value =
@@ -284,6 +297,31 @@ fn zip_floats(a: &[u64], b: &[u64], out: &mut [u64], op: impl Fn(f64, f64) -> f6
             *out = op(f64::from_bits(a), f64::from_bits(b)).to_bits();
         }
     })
+}
+
+fn compare(a: &[u64], b: &[u64], out: &mut [u8]) {
+    let above = |a: f64, b: f64| u8::from((a > b) | (a.is_nan() & !b.is_nan()));
+    vectorized!(_ => {
+        for ((&a, &b), out) in a.iter().zip(b).zip(out) {
+            let (a, b) = (f64::from_bits(a), f64::from_bits(b));
+            *out = 1 + above(a, b) - above(b, a);
+        }
+    })
+}
+
+fn round<O: Lane>(floats: &[u64], rounding: Rounding, low: f64, last: u64, out: &mut [O]) {
+    let code = move |rounding: Rounding, bits| {
+        let offset = rounding.apply(f64::from_bits(bits)) - low;
+        O::wrap((offset + INTEGERS).to_bits().wrapping_sub(INTEGERS.to_bits()).min(last))
+    };
+    // A loop for each, or none would vectorise.
+    use Rounding::{Down, Nearest, TowardZero, Up};
+    match rounding {
+        Down => for_each_row(floats, out, move |bits, out| *out = code(Down, bits)),
+        Up => for_each_row(floats, out, move |bits, out| *out = code(Up, bits)),
+        TowardZero => for_each_row(floats, out, move |bits, out| *out = code(TowardZero, bits)),
+        Nearest => for_each_row(floats, out, move |bits, out| *out = code(Nearest, bits)),
+    }
 }
 
 fn fill(out: &mut Codes, len: usize, code: u64) {

@@ -3,9 +3,10 @@
 use arrow::buffer::BooleanBuffer;
 use fearless_simd::prelude::*;
 
+use crate::column::bounds;
 use crate::evaluate::Evaluator;
 use crate::lanes::{Lane, Lanes, each_width};
-use crate::mask::{is_clear, set_bits};
+use crate::mask::{count_ones, is_clear, set_bits};
 use crate::simd::{prefetch_next_block, vectorized};
 use crate::{BLOCK_WORDS, Column, Int, Mask, Program};
 
@@ -138,6 +139,23 @@ impl Column {
 }
 
 impl Program {
+    /// The least and greatest code of a 64-bit node among the rows of `mask`, if it has any.
+    pub(crate) fn extremes(&self, node: usize, mask: &Mask) -> Option<[u64; 2]> {
+        let (mut low, mut high) = (u64::MAX, 0);
+        let mut evaluator = Evaluator::new(self);
+        for (block, words) in mask.words.chunks(BLOCK_WORDS).enumerate() {
+            let count = count_ones(words);
+            if count > 0 {
+                evaluator.start_compacted(block, words, count);
+                evaluator.compute(node);
+                let codes = &evaluator.lanes(node).float_bits()[..count];
+                let block = bounds(codes);
+                (low, high) = (low.min(block.0), high.max(block.1));
+            }
+        }
+        (low <= high).then_some([low, high])
+    }
+
     /// Removes from `mask` the rows where `value` is in none of the inclusive, ascending `ranges`.
     pub fn keep(&self, value: Int, ranges: &[(i128, i128)], mask: &mut Mask) {
         let mut codes =

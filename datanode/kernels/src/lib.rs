@@ -29,7 +29,7 @@ pub use key_index::KeyIndex;
 pub use key_set::KeySet;
 pub use mask::Mask;
 pub use moments::Moments;
-pub use program::{Float, FloatOp, Int, Program};
+pub use program::{Float, FloatOp, Int, Program, Rounding};
 pub use simd::SimdLevel;
 
 /// Rows that share one pair of bounds and are computed together. A block's intermediate values

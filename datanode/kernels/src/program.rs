@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use crate::encode::gcd;
 use crate::lanes::width_for;
-use crate::{Column, Domain, Mask, Values};
+use crate::{Column, Domain, Mask, Values, float_from_code};
 
 /// An integer for each row: `base + step * code`, with a node's codes in `0..=last`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -30,6 +30,27 @@ pub enum FloatOp {
     Subtract,
     Multiply,
     Divide,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rounding {
+    Down,
+    Up,
+    TowardZero,
+    /// Halves go away from zero.
+    Nearest,
+}
+
+impl Rounding {
+    #[inline(always)]
+    pub(crate) fn apply(self, value: f64) -> f64 {
+        match self {
+            Self::Down => value.floor(),
+            Self::Up => value.ceil(),
+            Self::TowardZero => value.trunc(),
+            Self::Nearest => value.round(),
+        }
+    }
 }
 
 /// Compares by address, so that finding a repeated node never reads the data.
@@ -65,6 +86,10 @@ pub(crate) enum Op {
     CodeToFloat(usize),
     FloatToCode(usize),
     Float(FloatOp, usize, usize),
+    /// 0, 1 or 2, as the first float is below, equal to or above the second.
+    Compare(usize, usize),
+    /// The rounded float less a constant, forced into the node's bounds.
+    Round(Rounding, usize, f64),
 }
 
 #[derive(Debug)]
@@ -309,6 +334,22 @@ impl Program {
 
     pub fn float_op(&mut self, op: FloatOp, a: Float, b: Float) -> Float {
         self.float(Op::Float(op, a.0, b.0))
+    }
+
+    /// The sign of `a - b` in SQL's order, where NaN is the greatest float.
+    pub fn compare_floats(&mut self, a: Float, b: Float) -> Int {
+        Int { base: -1, ..self.node(Op::Compare(a.0, b.0), 2) }
+    }
+
+    /// `value` rounded to an integer, for the given rows. A float has no bounds until they are read.
+    pub fn round(&mut self, value: Float, rounding: Rounding, rows: &Mask) -> Option<Int> {
+        let codes = self.float_to_code(value);
+        let [low, high] =
+            self.extremes(codes.node, rows)?.map(|code| rounding.apply(float_from_code(code)));
+        if ![low, high].iter().all(|bound| bound.abs() < MAX_DIVIDEND as f64) {
+            return None;
+        }
+        self.spanning(Op::Round(rounding, value.0, low), (low as i128, high as i128), 1)
     }
 
     pub fn select_float(&mut self, mask: &Arc<Mask>, then: Float, otherwise: Float) -> Float {

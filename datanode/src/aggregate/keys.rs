@@ -9,13 +9,13 @@ use arrow::array::{ArrayRef, AsArray, StructArray};
 use arrow::compute::concat;
 use arrow::datatypes::Field;
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::CaseExpr;
 use wingmate_flight_proto::plan::shape::{self, time_bucket};
 use wingmate_flight_proto::value::integer_range;
 use wingmate_flight_proto::{Result, error};
 use wingmate_kernels::{Column, Domain, Int, Values};
 
 use super::codes::Coded;
+use super::listed::{branches, histogram};
 use crate::scan::{Number, Numbers, Segment, Value, evaluate};
 
 /// Up to this many codes, grouping by a column beats evaluating an expression of it for each row.
@@ -164,6 +164,9 @@ fn source(
             return Ok((coded, Some(index)));
         }
     }
+    if let Some(coded) = histogram(numbers, expr, previous) {
+        return Ok((coded, None));
+    }
     let mut pending = numbers.rows.clone();
     let mut pieces = Vec::new();
     while let rows @ [_, ..] = pending.pop_front(crate::BATCH_ROWS).as_slice() {
@@ -193,32 +196,4 @@ fn bucketed(
     let number = (start.bounds().0 >= integer_range(data_type)?.0)
         .then_some(Number { value: Value::Int(start), ..time })?;
     Coded::number(numbers, number, data_type, previous)
-}
-
-/// For a CASE of constants, the number of the branch that each row takes.
-fn branches(
-    numbers: &mut Numbers,
-    expr: &PhysicalExprRef,
-    previous: Option<&Domain>,
-) -> Option<Coded> {
-    let case = expr.downcast_ref::<CaseExpr>().filter(|case| case.expr().is_none())?;
-    let data_type = expr.data_type(&numbers.segment.schema).ok()?;
-    let null = data_type.clone().try_into().ok()?;
-    let results = case.when_then_expr().iter().map(|(_, then)| shape::literal(then));
-    let results: Option<Vec<_>> =
-        results.chain([case.else_expr().map_or(Some(&null), shape::literal)]).collect();
-    let results =
-        datafusion::common::ScalarValue::iter_to_array(results?.into_iter().cloned()).ok()?;
-    let last = case.when_then_expr().len();
-    let mut codes = Int::constant(last as i128)?;
-    for (branch, (when, _)) in case.when_then_expr().iter().enumerate().rev() {
-        let when = numbers.mask(when)?;
-        codes = numbers.program.select(&when, Int::constant(branch as i128)?, codes)?;
-    }
-    let same =
-        |domain: &&Domain| matches!(&domain.values, Values::Unordered(held) if **held == *results);
-    let domain = previous.filter(same).cloned();
-    let values = Values::Unordered(results);
-    let domain = domain.unwrap_or(Domain { data_type, values, nullable: false, last: last as u64 });
-    Some(Coded { domain, codes, valid: None })
 }

@@ -34,7 +34,7 @@ pub fn keep(condition: &Condition, segment: &Segment, mask: &mut Mask) -> Result
         Condition::Is { expr, expected } => {
             if let Some((column, results)) = segment.tabulate(expr, mask.count()) {
                 column.keep_entries(&rows_that_are(*expected, &results)?, mask);
-            } else if compare_integers(expr, *expected, segment, mask).is_none() {
+            } else if compare_numbers(expr, *expected, segment, mask).is_none() {
                 let mut pending = mask.clone();
                 while let rows @ [_, ..] = pending.pop_front(BATCH_ROWS).as_slice() {
                     mask.retain(rows, &rows_that_are(*expected, &segment.evaluate(expr, rows)?)?);
@@ -51,8 +51,8 @@ fn rows_that_are(expected: bool, results: &ArrayRef) -> Result<BooleanBuffer> {
     Ok(results.nulls().map_or_else(|| matching.clone(), |valid| &matching & valid.inner()))
 }
 
-/// Compares two integer expressions by the sign of their difference.
-fn compare_integers(
+/// Compares two numeric expressions by the sign of their difference.
+fn compare_numbers(
     expr: &PhysicalExprRef,
     expected: bool,
     segment: &Segment,
@@ -72,7 +72,10 @@ fn compare_integers(
     let rows = mask.clone();
     let mut numbers = Numbers::new(segment, &rows);
     let (left, right) = (numbers.of(comparison.left())?, numbers.of(comparison.right())?);
-    let difference = numbers.program.add(left.int()?, right.int()?.affine(-1, 0)?)?;
+    let difference = match left.float().zip(right.float()) {
+        Some((left, right)) => numbers.program.compare_floats(left, right),
+        None => numbers.program.add(left.int()?, right.int()?.affine(-1, 0)?)?,
+    };
     [left.valid, right.valid].iter().flatten().for_each(|valid| mask.intersect(valid));
     numbers.program.keep(difference, ranges, mask);
     Some(())

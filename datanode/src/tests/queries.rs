@@ -84,7 +84,8 @@ fn predicate(random: &mut Rng, depth: u8) -> String {
         }
         5 => format!("s {not}LIKE '{}'", pick(random, &["1%", "%1", "%é1_", "0é%"])),
         6 => format!("s {op} '{}'", pick(random, &["0é0", "1", "1é1", "-"])),
-        7 => format!("{} {op} {}", integer(random, 1), integer(random, 1)),
+        7 if random.bool() => format!("{} {op} {}", integer(random, 1), integer(random, 1)),
+        7 => format!("x {op} {}", pick(random, &["few", "x * few", "i * 0.125e0", "x - x + few"])),
         8 => format!(
             "{} {op} DATE '1970-01-{:02}'",
             pick(random, &["day", "ts", "CAST(ts AS DATE)", "date_trunc('hour', ts)"]),
@@ -136,7 +137,13 @@ fn number(random: &mut Rng) -> String {
 }
 
 fn key(random: &mut Rng) -> String {
-    match random.u8(..10) {
+    match random.u8(..12) {
+        10.. => format!(
+            "({}({}){})",
+            pick(random, &["floor", "ceil", "trunc", "round"]),
+            pick(random, &["x / 4e6", "x / 3", "(id - few * 500) / 8e0", "i / 1e7 + few"]),
+            pick(random, &["", " * 25", " > 2"])
+        ),
         0..5 => pick(random, COLUMNS).to_owned(),
         5 => "few".to_owned(),
         6 => format!("({} + 0)", integer(random, 1)),
