@@ -1,5 +1,6 @@
--- Dashboard panels for the final figure only. Do not profile or tune with them; after doing so,
--- move them to tuning.sql and write new ones.
+-- Dashboard panels for the final figure. A query stops being evidence once it is profiled, as
+-- latency_histogram, edge_bound_paths and visitors_by_service are. Renew the set whole, so that
+-- its slow queries do not drop out.
 
 -- name: overview
 select count(*) as requests, count(user_id) as signed_in, sum(bytes_out) as sent,
