@@ -40,6 +40,7 @@ STORED_AS_GIVEN = [
     pa.array([1.5, float("-inf"), None, 2.0**127], pa.float32()),
     pa.array([5e-324, float("inf"), None, -1.7976931348623157e308]),
     *map(decimals, [pa.decimal128(9, 2), pa.decimal128(38, 10), pa.decimal256(60, 5)]),
+    pa.array([Decimal(1200), None, Decimal(-9999900), Decimal(0)], pa.decimal128(5, -2)),
     pa.array(TEXT),
     pa.array(BYTES),
     pa.array([b"abc", b"\x00\x00\x00", None, b"xyz"], pa.binary(3)),
@@ -58,7 +59,6 @@ STORED_AS_GIVEN = [
     ),
 ]
 MADE_PLAIN = [
-    (pa.array([Decimal(1200), None, Decimal(-9999900)], pa.decimal128(5, -2)), pa.decimal128(7, 0)),
     (pa.array(TEXT, pa.large_string()), pa.string()),
     (pa.array(TEXT, pa.string_view()), pa.string()),
     (pa.array(TEXT).dictionary_encode(), pa.string()),
