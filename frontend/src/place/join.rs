@@ -102,9 +102,9 @@ impl<'a> Join<'a> {
         let offset =
             if side == RIGHT && matches!(self.kind, Inner | Right) { left_columns } else { 0 };
         let mut keys = Some(keys.clone()).filter(|_| self.may_copy(1 - side))?;
+        let pairs = if self.kind == Inner { self.pairs(&Scheme::Shuffle) } else { Vec::new() };
         for columns in &mut keys.columns {
-            let pairs = self.pairs(&Scheme::Shuffle).into_iter().filter(|_| self.kind == Inner);
-            let partners = Vec::from_iter(pairs.filter_map(|(left, right)| match side {
+            let partners = Vec::from_iter(pairs.iter().filter_map(|&(left, right)| match side {
                 LEFT => columns.contains(&left?).then_some(right? + left_columns),
                 _ => columns.contains(&right?).then_some(left?),
             }));
@@ -138,25 +138,20 @@ impl Placer<'_> {
                 sides[side] = self.on_one_node_if_copied(sides[side].clone())?;
             }
         }
-        let mut nodes = BTreeSet::from_iter(
-            sides.iter().filter_map(|side| side.site.nodes()).flatten().copied(),
-        );
-        let on_one_node = nodes.len() == 1 && sides.iter().all(|side| side.site.nodes().is_some());
-        if !on_one_node
+        let on_one_node =
+            nodes_of(&sides).len() == 1 && sides.iter().all(|side| side.site.nodes().is_some());
+        let apart = !on_one_node
             && !join.is_aligned(&sides)
-            && !sides.iter().any(|side| matches!(side.site, Site::Copies))
-        {
-            if !self.bring_together(&join, &mut sides)? {
-                return self.join_on_frontend(&join, sides);
-            }
-            nodes = sides.iter().filter_map(|side| side.site.nodes()).flatten().copied().collect();
+            && !sides.iter().any(|side| matches!(side.site, Site::Copies));
+        if apart && !self.bring_together(&join, &mut sides)? {
+            return self.join_on_frontend(&join, sides);
         }
         let keys = [LEFT, RIGHT].into_iter().flat_map(|side| {
             Vec::from_iter(
                 sides[side].site.keys().iter().filter_map(|keys| join.output_keys(side, keys)),
             )
         });
-        let site = Site::Split { nodes, keys: keys.collect() };
+        let site = Site::Split { nodes: nodes_of(&sides), keys: keys.collect() };
         self.join_in_place(&join, sides, site)
     }
 
@@ -234,4 +229,8 @@ impl Placer<'_> {
             site,
         })
     }
+}
+
+fn nodes_of(sides: &[Placed; 2]) -> BTreeSet<usize> {
+    sides.iter().filter_map(|side| side.site.nodes()).flatten().copied().collect()
 }
