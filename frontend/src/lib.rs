@@ -1,9 +1,10 @@
 //! The frontend serves clients, keeps the catalog and plans queries. It never opens a data file.
 //!
-//! A call arrives at `service` and becomes a `session`; its statement is parsed by `sql` and run by
-//! `execute`. A query is planned and pruned in `plan`, divided among the datanodes in `place`, and
-//! started by `run`. Rows go through `write` and are committed to the `catalog`. In the background,
-//! `maintain` compacts, repairs and collects files.
+//! A call arrives at `service` and becomes a `session`; its statement is parsed by `sql`. A `query`
+//! is planned and pruned in `plan`, divided among the datanodes in `place`, and started by `run`.
+//! Other statements go to `execute`: tables are checked by `define`, rows go through `write`, and
+//! both are committed to the `catalog`. In the background, `maintain` compacts, repairs and
+//! collects files.
 
 mod activity;
 mod auth;

@@ -1,17 +1,23 @@
 //! From SQL text to statements, and from a query's syntax to DataFusion's logical plan.
+//!
+//! The text becomes `tokens`, and `parse` makes a `statement` of them. `dialect` restates its
+//! queries in DataFusion's SQL, and the `binder` resolves their names and parameters.
 
-mod amend;
 mod binder;
+mod dialect;
 mod expansion;
+mod name_clash;
 mod parameters;
 mod parse;
 mod statement;
 mod tokens;
-mod using;
 
-pub use amend::{always as amend, disambiguated, max_chars};
 pub use binder::Binder;
-use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
+use datafusion::sql::sqlparser::ast::{
+    Expr, Function, FunctionArg, FunctionArgumentList, FunctionArguments, Ident, ObjectName,
+};
+pub use dialect::{max_chars, translate};
+pub use name_clash::disambiguated;
 pub use parameters::{parameter_position, parameter_types};
 pub use parse::{parse, parse_expr, parse_query, table_name};
 pub use statement::*;
@@ -51,6 +57,25 @@ pub fn check_schema(catalog: Option<&str>, schema: Option<&str>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The syntax of a call to a function of two arguments.
+fn call(name: &str, arguments: [Expr; 2]) -> Expr {
+    let args = arguments.map(|argument| FunctionArg::Unnamed(argument.into())).into();
+    Expr::Function(Function {
+        name: vec![Ident::new(name)].into(),
+        uses_odbc_syntax: false,
+        parameters: FunctionArguments::None,
+        args: FunctionArguments::List(FunctionArgumentList {
+            duplicate_treatment: None,
+            args,
+            clauses: Vec::new(),
+        }),
+        filter: None,
+        null_treatment: None,
+        over: None,
+        within_group: Vec::new(),
+    })
 }
 
 /// Whether a statement's result is rows, and not just the number of rows that it wrote.

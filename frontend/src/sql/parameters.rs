@@ -20,11 +20,14 @@ pub fn parameter_types(binder: &Binder, parsed: &Parsed) -> Vec<Option<DataType>
 /// The position of the parameter that an expression is.
 pub fn parameter_position(expr: &Expr) -> Option<usize> {
     match expr {
-        Expr::Identifier(name) if name.quote_style.is_none() => {
-            name.value.strip_prefix('@')?.parse::<usize>().ok()?.checked_sub(1)
-        }
+        Expr::Identifier(name) if name.quote_style.is_none() => variable_position(&name.value),
         _ => None,
     }
+}
+
+/// The position of the parameter that became the variable `@n`.
+pub fn variable_position(name: &str) -> Option<usize> {
+    name.strip_prefix('@')?.parse::<usize>().ok()?.checked_sub(1)
 }
 
 struct Types(Vec<Option<DataType>>);

@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::tokenizer::Token;
 use wingmate_flight_proto::{Error, Result, bail, error};
 
 use super::tokens::{MAX_OPEN_BRACKETS, Offsets, statement_tokens};
-use super::{Dropped, Parsed, Show, Statement, amend, check_schema, normalize, unqualified};
+use super::{Dropped, Parsed, Show, Statement, check_schema, dialect, normalize, unqualified};
 use crate::system;
 
 pub fn parse(sql: &str) -> Result<Parsed> {
@@ -96,7 +96,7 @@ impl<'a> Cursor<'a> {
             Some(COPY | SET) => bail!(Unsupported, "{first_word} is not supported"),
             Some(_) => None,
             None => match self.parser.parse_statement().map_err(syntax)? {
-                ast::Statement::Query(query) => Some(Statement::Query(amended(query)?)),
+                ast::Statement::Query(query) => Some(Statement::Query(translated(query)?)),
                 ast::Statement::Insert(insert) => Some(rows::insert(insert)?),
                 ast::Statement::Update(update) => Some(rows::update(update)?),
                 ast::Statement::Delete(delete) => Some(rows::delete(delete)?),
@@ -180,14 +180,14 @@ impl<'a> Cursor<'a> {
         }
         match self.parser.parse_statement().map_err(syntax)? {
             ast::Statement::Query(query) => {
-                Ok(Statement::Explain { analyze, query: amended(query)? })
+                Ok(Statement::Explain { analyze, query: translated(query)? })
             }
             _ => bail!(Unsupported, "EXPLAIN is supported only for queries"),
         }
     }
 
     fn query(&mut self) -> Result<Box<Query>> {
-        amended(self.parser.parse_query().map_err(syntax)?)
+        translated(self.parser.parse_query().map_err(syntax)?)
     }
 
     /// The statement's text from the next token on.
@@ -210,7 +210,7 @@ impl<'a> Cursor<'a> {
 
     fn expr(&mut self) -> Result<Expr> {
         let mut expr = self.parser.parse_expr().map_err(syntax)?;
-        amend::always(&mut expr)?;
+        dialect::translate(&mut expr)?;
         Ok(expr)
     }
 
@@ -280,7 +280,7 @@ impl<'a> Cursor<'a> {
     }
 }
 
-fn amended(mut query: Box<Query>) -> Result<Box<Query>> {
-    amend::always(&mut query)?;
+fn translated(mut query: Box<Query>) -> Result<Box<Query>> {
+    dialect::translate(&mut query)?;
     Ok(query)
 }

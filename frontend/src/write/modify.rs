@@ -15,11 +15,11 @@ use wingmate_flight_proto::{Error, Result, bail};
 
 use super::draft::Draft;
 use super::keys;
-use super::rows::is_default;
+use super::rows::{default_expr, is_default};
 use super::stage::{Files, Spread};
 use crate::catalog::{DataFile, Definition, Table};
 use crate::plan;
-use crate::sql::{Binder, Modify, amend, normalize, parse_expr, parse_query, quoted};
+use crate::sql::{Binder, Modify, normalize, parse_query, quoted, translate};
 
 /// Names that no user would give: of the column of positions, and of the tables that have it.
 pub const POSITION_NAME: &str = "(position of row)";
@@ -52,7 +52,7 @@ pub fn selection(modify: &Modify, table: &str, values: Vec<Expr>) -> Result<Quer
         select.from.extend_from_slice(&modify.others);
         select.selection.clone_from(&modify.condition);
     }
-    amend(&mut query)?;
+    translate(&mut query)?;
     Ok(query)
 }
 
@@ -134,9 +134,7 @@ fn new_values(table: &Definition, modify: &Modify) -> Result<Vec<Expr>> {
     names.into_iter().try_for_each(|name| table.column_named(name).map(drop))?;
     let value =
         |column: &Column| match modify.assignments.iter().find(|(name, _)| *name == column.name) {
-            Some((_, value)) if is_default(value) => {
-                parse_expr(column.default.as_deref().unwrap_or("NULL"))
-            }
+            Some((_, value)) if is_default(value) => default_expr(column),
             Some((_, value)) => Ok(value.clone()),
             None => Ok(column_of(&modify.alias, &column.name)),
         };

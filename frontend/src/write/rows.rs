@@ -120,6 +120,11 @@ pub fn is_default(value: &Expr) -> bool {
     matches!(value, Expr::Identifier(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case("default"))
 }
 
+/// What the word DEFAULT stands for.
+pub fn default_expr(column: &Column) -> Result<Expr> {
+    parse_expr(column.default.as_deref().unwrap_or("NULL"))
+}
+
 /// The rows of INSERT ... VALUES, for each row of parameters. Each value goes straight to its
 /// column's type, never through one that it would share with the others.
 pub fn values(
@@ -137,9 +142,7 @@ pub fn values(
         let cells = binders.iter().cartesian_product(&values.rows).map(|(binder, row)| match &row
             .content[position]
         {
-            value if is_default(value) => {
-                binder.constant(parse_expr(column.default.as_deref().unwrap_or("NULL"))?)
-            }
+            value if is_default(value) => binder.constant(default_expr(column)?),
             value => binder.constant(value.clone()),
         });
         let cells = cells

@@ -6,7 +6,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use wingmate_flight_proto::{Result, bail};
 
-use super::amended;
+use super::translated;
 use crate::sql::{Insert, Modify, OnConflict, Statement, normalize, unqualified};
 
 fn refuse(statement: &str, clauses: &[(&str, bool)]) -> Result<()> {
@@ -61,7 +61,7 @@ pub fn insert(insert: ast::Insert) -> Result<Statement> {
     Ok(Statement::Insert(Insert {
         table,
         columns,
-        source: amended(source)?,
+        source: translated(source)?,
         conflict_columns,
         on_conflict,
     }))

@@ -7,8 +7,8 @@ use std::ops::ControlFlow::{self, Continue};
 use datafusion::sql::sqlparser::ast::*;
 use wingmate_flight_proto::Error;
 
-use super::amend::{call, refuse_if};
-use super::normalize;
+use super::refuse_if;
+use crate::sql::{call, normalize};
 
 /// Spells out the merged columns in the ORDER BY of `query`, other than those it selects.
 pub fn spell_out_order(query: &mut Query) -> ControlFlow<Error> {

@@ -1,35 +1,35 @@
-//! Changes to the syntax tree, where DataFusion would misread or refuse what users write.
+//! Where our SQL differs from DataFusion's: rewrites the syntax that it would misread or not take,
+//! and refuses the clauses that it would ignore.
 
-use std::collections::HashSet;
+mod logical_chains;
+mod using;
+
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use datafusion::sql::sqlparser::ast::*;
 use wingmate_flight_proto::{Error, Result, error};
 
-use super::{CATALOG, SCHEMA, normalize, using};
+use super::name_clash::name_cast;
+use super::{CATALOG, SCHEMA, call, normalize};
 
-/// Follows the name of a result column that repeats an earlier one's, until the result is sent.
-pub const REPEAT_MARK: char = '\u{1}';
-/// The function that gives a cast a name of its own; see [`disambiguated`].
-const NAMED_CAST: &str = "cast_as";
-
-pub fn always(tree: &mut (impl Visit + VisitMut)) -> Result<()> {
+/// Every query and expression passes through this before it is planned.
+pub fn translate(tree: &mut (impl Visit + VisitMut)) -> Result<()> {
     let is_value = |name: &Ident| normalize(name) == "value";
     let uses_value = visit_expressions(tree, |expr| match expr {
         Expr::Identifier(name) if is_value(name) => Break(()),
         Expr::CompoundIdentifier(names) if names.iter().any(is_value) => Break(()),
         _ => Continue(()),
     });
-    VisitMut::visit(tree, &mut Always { uses_value: uses_value.is_break() })
+    VisitMut::visit(tree, &mut Translator { uses_value: uses_value.is_break() })
         .break_value()
         .map_or(Ok(()), Err)
 }
 
-struct Always {
+struct Translator {
     uses_value: bool,
 }
 
-pub fn refuse_if(present: bool, clause: &str) -> ControlFlow<Error> {
+fn refuse_if(present: bool, clause: &str) -> ControlFlow<Error> {
     if present { Break(error!(Unsupported, "{clause} is not supported")) } else { Continue(()) }
 }
 
@@ -73,7 +73,7 @@ fn server_constant(call: &Function) -> Option<&'static str> {
     }
 }
 
-impl VisitorMut for Always {
+impl VisitorMut for Translator {
     type Break = Error;
 
     fn pre_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
@@ -121,7 +121,12 @@ impl VisitorMut for Always {
         let (GroupByExpr::All(modifiers) | GroupByExpr::Expressions(_, modifiers)) =
             &select.group_by;
         refuse_if(!modifiers.is_empty(), "WITH ROLLUP, CUBE or TOTALS after GROUP BY")?;
-        let filters_names = |item: &SelectItem| matches!(item, SelectItem::Wildcard(star) | SelectItem::QualifiedWildcard(_, star) if star.opt_ilike.is_some());
+        let filters_names = |item: &SelectItem| match item {
+            SelectItem::Wildcard(star) | SelectItem::QualifiedWildcard(_, star) => {
+                star.opt_ilike.is_some()
+            }
+            _ => false,
+        };
         refuse_if(select.projection.iter().any(filters_names), "ILIKE after *")?;
         check_tables(select.from.iter().map(|table| 1 + table.joins.len()).sum(), "FROM")?;
         if select.flavor == SelectFlavor::FromFirstNoSelect {
@@ -174,9 +179,7 @@ impl VisitorMut for Always {
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
         check_terms(expr)?;
-        if is_logical(expr) {
-            *expr = reassociate(std::mem::replace(expr, Expr::value(Value::Null)));
-        }
+        logical_chains::rebuild(expr);
         Continue(())
     }
 
@@ -253,150 +256,5 @@ fn values_in(body: &mut SetExpr) -> Vec<&mut Values> {
             values_in(left).into_iter().chain(values_in(right)).collect()
         }
         _ => Vec::new(),
-    }
-}
-
-fn name_cast(expr: &mut Expr) {
-    if let Expr::Nested(inner) = expr {
-        name_cast(inner);
-    } else if let Expr::Cast { kind, data_type, .. } = expr {
-        let name = format!("{}{data_type}", if *kind == CastKind::TryCast { "TRY " } else { "" });
-        *expr = call(NAMED_CAST, [expr.clone(), Expr::value(Value::SingleQuotedString(name))]);
-    }
-}
-
-pub fn call(name: &str, arguments: [Expr; 2]) -> Expr {
-    let args = arguments.map(|argument| FunctionArg::Unnamed(argument.into())).into();
-    Expr::Function(Function {
-        name: vec![Ident::new(name)].into(),
-        uses_odbc_syntax: false,
-        parameters: FunctionArguments::None,
-        args: FunctionArguments::List(FunctionArgumentList {
-            duplicate_treatment: None,
-            args,
-            clauses: Vec::new(),
-        }),
-        filter: None,
-        null_treatment: None,
-        over: None,
-        within_group: Vec::new(),
-    })
-}
-
-fn is_logical(expr: &Expr) -> bool {
-    use BinaryOperator::{And, Or};
-    matches!(
-        expr,
-        Expr::BinaryOp { op: And | Or, .. }
-            | Expr::UnaryOp { op: UnaryOperator::Not, .. }
-            | Expr::IsDistinctFrom(..)
-            | Expr::IsNotDistinctFrom(..)
-    )
-}
-
-/// Rebuilds a chain of AND and OR from its operands, as a balanced tree. The parser makes everything
-/// after `IS DISTINCT FROM` its right operand, and makes long chains as deep as they are long.
-fn reassociate(expr: Expr) -> Expr {
-    let mut alternatives = vec![Vec::new()];
-    flatten(expr, &mut alternatives);
-    balance(
-        alternatives.into_iter().map(|all| balance(all, &BinaryOperator::And)).collect(),
-        &BinaryOperator::Or,
-    )
-}
-
-/// Appends the operands of `expr` to an OR of ANDs.
-fn flatten(mut expr: Expr, alternatives: &mut Vec<Vec<Expr>>) {
-    let mut later = Vec::new();
-    while let Expr::BinaryOp { left, op: op @ (BinaryOperator::And | BinaryOperator::Or), right } =
-        expr
-    {
-        later.push((op, right));
-        expr = *left;
-    }
-    let (alternative, position) =
-        (alternatives.len() - 1, alternatives[alternatives.len() - 1].len());
-    match &mut expr {
-        // These bind tighter than AND, so they own only the first operand of what follows them.
-        Expr::IsDistinctFrom(_, operand)
-        | Expr::IsNotDistinctFrom(_, operand)
-        | Expr::UnaryOp { op: UnaryOperator::Not, expr: operand } => {
-            flatten(std::mem::replace(operand, Expr::value(Value::Null)), alternatives);
-            std::mem::swap(&mut **operand, &mut alternatives[alternative][position]);
-            alternatives[alternative][position] = expr;
-        }
-        _ => alternatives[alternative].push(expr),
-    }
-    for (op, right) in later.into_iter().rev() {
-        if op == BinaryOperator::Or {
-            alternatives.push(Vec::new());
-        }
-        flatten(*right, alternatives);
-    }
-}
-
-fn balance(mut operands: Vec<Expr>, op: &BinaryOperator) -> Expr {
-    if operands.len() == 1 {
-        return operands.remove(0);
-    }
-    let right = Box::new(balance(operands.split_off(operands.len().div_ceil(2)), op));
-    Expr::BinaryOp { left: Box::new(balance(operands, op)), op: op.clone(), right }
-}
-
-/// For a query that DataFusion refused because two expressions have one name: marks repeated result
-/// columns, and gives casts, which it leaves out of names, a name of their own.
-pub fn disambiguated(query: &Query) -> Query {
-    let mut query = query.clone();
-    let _ = VisitMut::visit(&mut query, &mut Disambiguate);
-    query
-}
-
-struct Disambiguate;
-
-impl VisitorMut for Disambiguate {
-    type Break = ();
-
-    fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
-        let wildcards = Vec::from_iter(select.projection.iter().filter_map(|item| match item {
-            SelectItem::Wildcard(_) => Some(None),
-            SelectItem::QualifiedWildcard(
-                SelectItemQualifiedWildcardKind::ObjectName(table),
-                _,
-            ) => Some(table.0.last()?.as_ident().map(normalize)),
-            _ => None,
-        }));
-        let expanded = |table: Option<&Ident>| {
-            wildcards
-                .iter()
-                .any(|of| of.is_none() || table.is_none() || *of == table.map(normalize))
-        };
-        let (mut names, mut exprs) = (HashSet::new(), HashSet::new());
-        for (position, item) in select.projection.iter_mut().enumerate() {
-            let (expr, name, repeated) = match &*item {
-                SelectItem::ExprWithAlias { expr, alias } => (expr, normalize(alias), false),
-                SelectItem::UnnamedExpr(expr @ Expr::Identifier(name)) => {
-                    (expr, normalize(name), expanded(None))
-                }
-                SelectItem::UnnamedExpr(expr @ Expr::CompoundIdentifier(parts)) => {
-                    (expr, normalize(&parts[parts.len() - 1]), expanded(parts.get(parts.len() - 2)))
-                }
-                SelectItem::UnnamedExpr(expr) => {
-                    (expr, expr.to_string(), !exprs.insert(expr.to_string().to_lowercase()))
-                }
-                _ => continue,
-            };
-            if !names.insert(name.clone()) || repeated {
-                *item = SelectItem::ExprWithAlias {
-                    expr: expr.clone(),
-                    alias: Ident::with_quote('"', format!("{name}{REPEAT_MARK}{position}")),
-                };
-            }
-        }
-        Continue(())
-    }
-
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        name_cast(expr);
-        Continue(())
     }
 }
