@@ -6,7 +6,7 @@ use datafusion::physical_expr::{Partitioning, PhysicalExprRef, PhysicalSortExpr}
 use datafusion::physical_plan::ExecutionPlanProperties;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::filter::FilterExec;
-use datafusion::physical_plan::joins::utils::JoinFilter;
+use datafusion::physical_plan::joins::utils::{JoinFilter, JoinOnRef};
 use datafusion::physical_plan::joins::{HashJoinExec, NestedLoopJoinExec, SortMergeJoinExec};
 use datafusion::physical_plan::limit::GlobalLimitExec;
 use datafusion::physical_plan::projection::ProjectionExec;
@@ -60,21 +60,16 @@ pub fn describe(plan: &Plan) -> Option<String> {
         return Some(format!("Merge in order of {}{limit}", order(merge.expr())));
     }
     if let Some(join) = plan.downcast_ref::<HashJoinExec>() {
-        let keys = join.on().iter().map(|(left, right)| format!("{} = {}", sql(left), sql(right)));
-        return Some(join_line("Hash", *join.join_type(), keys.collect(), join.filter()));
+        let join = join_on(*join.join_type(), join.on(), join.filter());
+        return Some(format!("Hash {join}; the first input is the build side"));
     }
     if let Some(join) = plan.downcast_ref::<SortMergeJoinExec>() {
-        let keys = join.on().iter().map(|(left, right)| format!("{} = {}", sql(left), sql(right)));
-        let line = join_line("Merge", join.join_type(), keys.collect(), join.filter().as_ref());
-        return Some(
-            line.replace(
-                "the first input is the build side",
-                "a hash table would not fit in memory",
-            ),
-        );
+        let join = join_on(join.join_type(), join.on(), join.filter().as_ref());
+        return Some(format!("Merge {join}; a hash table would not fit in memory"));
     }
     if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
-        return Some(join_line("Nested-loop", *join.join_type(), Vec::new(), join.filter()));
+        let join = join_on(*join.join_type(), &[], join.filter());
+        return Some(format!("Nested-loop {join}; the first input is the build side"));
     }
     if let Some(skipping) = plan.downcast_ref::<GlobalLimitExec>().filter(|limit| limit.skip() > 0)
     {
@@ -130,18 +125,14 @@ fn order(keys: &[PhysicalSortExpr]) -> String {
         .join(", ")
 }
 
-fn join_line(
-    method: &str,
-    kind: JoinType,
-    mut conditions: Vec<String>,
-    filter: Option<&JoinFilter>,
-) -> String {
-    conditions.extend(filter.map(|filter| sql(filter.expression())));
+fn join_on(kind: JoinType, keys: JoinOnRef, filter: Option<&JoinFilter>) -> String {
+    let keys = keys.iter().map(|(left, right)| format!("{} = {}", sql(left), sql(right)));
+    let conditions = Vec::from_iter(keys.chain(filter.map(|filter| sql(filter.expression()))));
     let kind = kind.to_string().to_lowercase().replace("left", "left ").replace("right", "right ");
     let on = if conditions.is_empty() {
         String::new()
     } else {
         format!(" on {}", conditions.join(" AND "))
     };
-    format!("{method} join ({}){on}; the first input is the build side", kind.trim_end())
+    format!("join ({}){on}", kind.trim_end())
 }
