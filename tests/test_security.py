@@ -1,131 +1,31 @@
 """A cluster made by the recipe in docs/security.md lets in its users, and nobody else."""
 
-import re
-import shlex
 import stat
-import subprocess
-import tomllib
 from collections import deque
-from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 import pytest
-from adbc_driver_flightsql import DatabaseOptions
+from flightsql import flightsql_pb2 as messages
+from flightsql.client import flight_action, flight_descriptor
+from google.protobuf.any_pb2 import Any
 from pyarrow import flight
 
-from bench.cluster import Server
 from tests.harness import (
     ALREADY_EXISTS,
     INVALID_ARGUMENT,
     NOT_FOUND,
     PERMISSION_DENIED,
-    ROOT,
     UNAUTHENTICATED,
-    Client,
     eventually,
     fails,
 )
-
-PASSWORD = "correct-horse"
-# Each machine of the recipe, and the loopback address that plays it.
-MACHINES = {"gateway": "127.0.0.2", "node1": "127.0.0.3", "node2": "127.0.0.4"}
-# So that all that could be logged is.
-VERBOSE = {"WINGMATE_LOG": "debug", "WINGMATE_SLOW_QUERY": "1ms"}
-
-
-def recipe():
-    """The recipe's commands, each with the machine in its comment."""
-    block = re.search(r"```sh\n(.*?)```", (ROOT / "docs/security.md").read_text(), re.DOTALL)[1]
-    return re.findall(r"^wingmate (.*?) +# on (\w+)", block.replace("\\\n", ""), re.MULTILINE)
-
-
-def run(binary, *arguments):
-    return subprocess.run(
-        [binary, *arguments], capture_output=True, text=True, timeout=120, check=False
-    )
-
-
-@dataclass
-class Site:
-    directory: Path
-    servers: dict
-
-    @property
-    def keys(self):
-        return self.directory / "keys"
-
-    def setting(self, file, name):
-        return tomllib.loads((self.keys / file).read_text())[name]
-
-    def start(self, name, command, host="127.0.0.1"):
-        log = self.directory / f"{name}.log"
-        self.servers[name] = server = Server(command, self.directory, log, VERBOSE)
-        server.url = f"grpc://{host}:0"
-        server.start()
-        return server
-
-    def add_frontend(self, name, *settings):
-        return self.start(name, [*self.servers["gateway"].command, *settings])
-
-    def client(self, server="gateway", token=None, **login):
-        options = {DatabaseOptions.TLS_ROOT_CERTS.value: (self.keys / "ca.crt").read_text()}
-        if token:
-            options[DatabaseOptions.AUTHORIZATION_HEADER.value] = f"Bearer {token}"
-        return Client(self.servers[server], db_kwargs=options | login)
-
-    def login(self, user, password=PASSWORD):
-        return self.client(username=user, password=password)
-
-    def flight(self, server="gateway"):
-        authority = (self.keys / "ca.crt").read_bytes()
-        name = {"override_hostname": "node.wingmate.internal"} if server.startswith("node") else {}
-        return flight.connect(self.servers[server].url, tls_root_certs=authority, **name)
-
-    def login_token(self, user, server="gateway"):
-        with self.flight(server) as client:
-            _, header = client.authenticate_basic_token(user, PASSWORD)
-        return header.decode().removeprefix("Bearer ")
-
-    def accepts(self, token, server="gateway"):
-        with self.flight(server) as client:
-            try:
-                client.do_get(flight.Ticket(b"SELECT 1"), bearer(token)).read_all()
-            except flight.FlightUnauthenticatedError:
-                return False
-        return True
-
-
-def bearer(token):
-    return flight.FlightCallOptions(headers=[(b"authorization", f"Bearer {token}".encode())])
+from tests.secured import MACHINES, PASSWORD, bearer, run, site_by_recipe
 
 
 @pytest.fixture(scope="module")
 def site(binary, tmp_path_factory):
-    """The recipe, with its paths in a temporary directory, and a second frontend."""
-    site = Site(tmp_path_factory.mktemp("security"), {})
-    try:
-        for command, machine in recipe():
-            command = command.replace("/etc/wingmate", str(site.keys))
-            command = command.replace("/var/lib/wingmate", str(site.directory / machine))
-            command = command.replace("--host gateway", f"--host {MACHINES['gateway']}")
-            for name, server in site.servers.items():
-                command = command.replace(f"grpc+tls://{name}:50052", server.url)
-            subcommand, *arguments = shlex.split(command)
-            if subcommand in ("datanode", "frontend"):
-                site.start(machine, [binary, subcommand, *arguments], MACHINES[machine])
-                continue
-            if subcommand == "sql":
-                arguments += ["--url", site.servers["gateway"].url]
-            outcome = run(binary, subcommand, *arguments)
-            assert outcome.returncode == 0, outcome.stderr
-            with (site.directory / "commands.log").open("a") as log:
-                log.write(outcome.stdout + outcome.stderr)
-        site.add_frontend("second")
+    with site_by_recipe(binary, tmp_path_factory.mktemp("security")) as site:
         yield site
-    finally:
-        for server in site.servers.values():
-            server.kill()
 
 
 @pytest.fixture(scope="module")
@@ -352,20 +252,16 @@ def test_a_service_token_cannot_outlive_its_user_or_set_a_password(site, admin):
 
 def test_tickets_and_prepared_statements_are_their_users_own(site, admin):
     mine, theirs = (bearer(site.login_token(user)) for user in ("reader", "writer"))
-
-    def message(name, field):
-        """Flight SQL's message with one short field, packed as protobuf's Any."""
-        url = f"type.googleapis.com/arrow.flight.protocol.sql.{name}".encode()
-        return bytes([10, len(url), *url, 18, len(field) + 2, 10, len(field), *field])
-
     with site.flight() as client, site.flight("second") as second:
         ticket = client.get_flight_info(TABLE, mine).endpoints[0].ticket
-        prepare = message("ActionCreatePreparedStatementRequest", b"SELECT * FROM t")
-        (reply,) = client.do_action(("CreatePreparedStatement", prepare), mine)
-        fields = reply.body.to_pybytes().partition(b"StatementResult")[2]
-        size, *rest = fields.partition(b"\n")[2]
-        handle = message("CommandPreparedStatementQuery", rest[:size])
-        prepared = flight.FlightDescriptor.for_command(handle)
+        request = messages.ActionCreatePreparedStatementRequest(query="SELECT * FROM t")
+        (reply,) = client.do_action(flight_action("CreatePreparedStatement", request), mine)
+        result = messages.ActionCreatePreparedStatementResult()
+        assert Any.FromString(reply.body.to_pybytes()).Unpack(result)
+        handle = result.prepared_statement_handle
+        prepared = flight_descriptor(
+            messages.CommandPreparedStatementQuery(prepared_statement_handle=handle)
+        )
 
         assert second.do_get(ticket, mine).read_all().num_rows == 100
         assert second.get_flight_info(prepared, mine).schema.names == ["a", "b"]
