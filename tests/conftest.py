@@ -4,6 +4,7 @@ pytest.register_assert_rewrite("tests.harness")
 
 from bench.cluster import Cluster  # noqa: E402
 from tests.harness import find_binary, scratch_client  # noqa: E402
+from tests.writing import second_frontend  # noqa: E402
 
 
 @pytest.fixture(scope="session")
@@ -16,6 +17,13 @@ def cluster(binary, tmp_path_factory):
     """A frontend and three datanodes, shared by every test that kills nothing."""
     with Cluster(binary, tmp_path_factory.mktemp("cluster")) as cluster:
         yield cluster
+
+
+@pytest.fixture(scope="module")
+def frontends(cluster):
+    """The shared cluster, and a second frontend of it."""
+    with second_frontend(cluster) as other:
+        yield [cluster, other]
 
 
 @pytest.fixture

@@ -9,9 +9,9 @@ import tomllib
 import pytest
 
 from bench.cluster import Cluster
-from tests.damage import DAMAGES, cut_in_half, flip_a_data_bit
+from tests.damage import DAMAGES, cut_in_half, flip_a_data_bit, flip_bit
 from tests.harness import ALREADY_EXISTS, Client, eventually, fails, ranges, scratch_client
-from tests.writing import LAYOUTS, at_once, data_files, flip_bit
+from tests.writing import LAYOUTS, at_once, data_files
 
 TABLES = [f"t{n}" for n in range(len(LAYOUTS))]
 

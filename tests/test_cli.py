@@ -1,29 +1,11 @@
-"""The commands `demo` and `standalone`, and what the tests of all commands share."""
+"""The commands `demo` and `standalone`."""
 
 import os
 import subprocess
 
 from bench.cluster import Cluster
+from tests.commands import assert_refused, assert_succeeded
 from tests.harness import Client, Plan
-
-
-def run_with_input(cluster, data, subcommand, *args):
-    """Output stays bytes; only the messages are text."""
-    command = [cluster.binary, subcommand, "--url", cluster.url, *args]
-    result = subprocess.run(command, input=data, capture_output=True, timeout=120)
-    result.stderr = result.stderr.decode()
-    return result
-
-
-def assert_succeeded(result):
-    assert result.returncode == 0, result.stderr
-
-
-def assert_refused(result, *words):
-    assert result.returncode != 0
-    for word in words:
-        assert word in result.stderr, result.stderr
-    assert "panicked" not in result.stderr
 
 
 def test_demo_without_a_terminal_prints_a_plan_and_cleans_up(binary, tmp_path):

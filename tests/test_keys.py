@@ -8,25 +8,12 @@ import pytest
 from pyarrow import flight
 
 from bench.cluster import Cluster
+from tests.damage import flip_bit
 from tests.harness import ALREADY_EXISTS, DATA_LOSS, INVALID_ARGUMENT, UNIMPLEMENTED, Client, fails
-from tests.writing import (
-    IDEMPOTENCY_KEY,
-    LAYOUTS,
-    at_once,
-    data_files,
-    flip_bit,
-    keyed,
-    second_frontend,
-)
+from tests.writing import IDEMPOTENCY_KEY, LAYOUTS, at_once, data_files, keyed
 
 ADD = "ON CONFLICT (id) DO UPDATE SET v = t.v + excluded.v"
 ALL = "SELECT id, v FROM t ORDER BY id"
-
-
-@pytest.fixture(scope="module")
-def frontends(cluster):
-    with second_frontend(cluster) as other:
-        yield [cluster, other]
 
 
 @pytest.fixture(params=LAYOUTS.values(), ids=LAYOUTS)

@@ -10,7 +10,7 @@ import pytest
 from pyarrow import parquet
 
 from bench.cluster import Cluster
-from tests.damage import DAMAGES
+from tests.damage import DAMAGES, flip_bit
 from tests.harness import (
     ALREADY_EXISTS,
     DATA_LOSS,
@@ -24,7 +24,6 @@ from tests.writing import (
     at_once,
     data_files,
     file_count,
-    flip_bit,
     keyed,
     paused_ingest,
     second_frontend,

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.test_cli import assert_refused, assert_succeeded, run_with_input
+from tests.commands import assert_refused, assert_succeeded, run_with_input
 
 PROMPT, CONTINUATION = "wingmate> ", "      ... "
 COLUMNS = 60

@@ -5,15 +5,9 @@ import pytest
 
 from tests.harness import ALREADY_EXISTS, INVALID_ARGUMENT, UNIMPLEMENTED, fails, ranges
 from tests.random_changes import Comparison
-from tests.writing import LAYOUTS, at_once, data_files, partitions, second_frontend
+from tests.writing import LAYOUTS, at_once, data_files, partitions
 
 pytestmark = pytest.mark.usefixtures("events")
-
-
-@pytest.fixture(scope="module")
-def frontends(cluster):
-    with second_frontend(cluster) as other:
-        yield [cluster, other]
 
 
 def test_statements_report_their_row_counts(db):

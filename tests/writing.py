@@ -91,9 +91,3 @@ def data_files(cluster):
     """The copies that lie in the cluster's stores."""
     stores = cluster.datanodes or [cluster.frontend]
     return {file for store in stores for file in store.data.glob("files/*.parquet")}
-
-
-def flip_bit(file, position):
-    content = bytearray(file.read_bytes())
-    content[position] ^= 1
-    file.write_bytes(content)
