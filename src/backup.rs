@@ -56,6 +56,10 @@ pub async fn backup(settings: Backup) -> Result<()> {
         );
     }
     while !store.create(&snapshot_name(number), bytes.clone()).await? {
+        // An earlier try whose reply was lost may have taken the number.
+        if store.read(&snapshot_name(number), None).await?.as_ref() == Some(&bytes) {
+            break;
+        }
         number += 1;
     }
     let ((tables, rows), files) = (manifest.totals(), manifest.file_refs().count());

@@ -52,6 +52,9 @@ class Relay(BaseHTTPRequestHandler):
         if self.command == "HEAD" and proxy.refuses_heads:
             self.send_error(403)
             return
+        if self.command == "PUT" and proxy.conflicts(self.path):
+            self.send_error(409)
+            return
         is_data = self.command == "GET" and self.path.endswith(".parquet")
         with (
             proxy.reading() if is_data else contextlib.nullcontext(),
@@ -80,6 +83,7 @@ class Proxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Relay)
         self.target, self.url = target, f"http://127.0.0.1:{self.server_port}"
         self.overwrites = self.refuses_heads = False
+        self.conflicts = lambda _path: False
         self.reads, self.open_reads = [], []
         self.overlapped = threading.Event()
 
@@ -265,6 +269,37 @@ def test_a_backup_to_a_bucket_and_back(binary, s3, bucket, tmp_path):
         restore = new.run("restore", location)
         assert restore.returncode == 0, restore.stderr
         assert totals(db) == TOTALS
+
+
+def test_a_write_that_meets_a_conflict_is_made_again(start, s3, bucket, proxy):
+    refused = set()
+
+    def first_try(path):
+        is_first = path not in refused
+        refused.add(path)
+        return is_first
+
+    proxy.conflicts = first_try
+    server = start("standalone", "--data", f"s3://{bucket}", AWS_ENDPOINT=proxy.url)
+    with Client(server) as db:
+        fill(db)
+    server.kill()
+    assert any("/seen/" in name for name in s3.sizes(bucket))
+    with Client(start("standalone", "--data", f"s3://{bucket}")) as db:
+        assert totals(db) == TOTALS
+
+
+def test_a_conflict_is_not_taken_for_a_file_that_is_backed_up(
+    binary, s3, bucket, proxy, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("AWS_ENDPOINT", proxy.url)
+    proxy.conflicts = lambda path: path.endswith(".parquet")
+    with Cluster(binary, tmp_path, datanodes=0) as cluster, Client(cluster) as db:
+        fill(db)
+        backup = cluster.run("backup", f"s3://{bucket}/backup")
+    assert backup.returncode != 0
+    assert "conflict" in backup.stderr
+    assert not any("/snapshots/" in name for name in s3.sizes(bucket))
 
 
 @pytest.mark.parametrize("setting", ["data", "catalog", "mount"])

@@ -152,15 +152,6 @@ impl Storage {
             Err(error) if error.kind == Kind::OutcomeUnknown => {
                 Err(Error { kind: Kind::Unavailable, ..error })
             }
-            // A bucket may call a name taken for an earlier attempt that then fails.
-            Ok(false) => match self.store.read(&name_of(object), Some(0..1)).await? {
-                Some(_) => Ok(()),
-                None => Err(error!(
-                    Unavailable,
-                    "{} was not stored",
-                    self.store.locate(&name_of(object))
-                )),
-            },
             created => created.map(drop),
         }
     }

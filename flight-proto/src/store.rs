@@ -19,8 +19,9 @@ pub trait Store: std::fmt::Debug + Send + Sync {
     /// Where an object lies, for messages.
     fn locate(&self, name: &str) -> String;
 
-    /// Creates an object, whole and durable. Returns false, and changes nothing, if the name is
-    /// taken, if only by an earlier try of this very call. After `OutcomeUnknown` the object may exist, now or later.
+    /// Creates an object, whole and durable. Returns false, and changes nothing, if one of that
+    /// name exists, if only from an earlier try of this very call. After `OutcomeUnknown` the
+    /// object may exist, now or later.
     async fn create(&self, name: &str, bytes: Bytes) -> Result<bool>;
 
     /// The object, or a range of it. `None` if it is missing; fewer bytes if it is too short.

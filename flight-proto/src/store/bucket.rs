@@ -15,6 +15,9 @@ use uuid::Uuid;
 use super::Store;
 use crate::{Error, Kind, Result, bail, error};
 
+/// The pauses before each try of a write that a server refuses without storing another.
+const CONFLICT_PAUSES_MS: [u64; 4] = [0, 20, 100, 500];
+
 #[derive(Debug)]
 pub struct Bucket {
     pub objects: PrefixStore<Box<dyn ObjectStore>>,
@@ -82,17 +85,33 @@ impl Store for Bucket {
         format!("{}/{name}", self.url)
     }
 
+    /// The library reports S3's 409 as `AlreadyExists` too, though that only means that another
+    /// write of the name was under way, which may have failed.
     async fn create(&self, name: &str, bytes: Bytes) -> Result<bool> {
         let path = Path::from(name);
-        match again(|| self.objects.put_opts(&path, bytes.clone().into(), PutMode::Create.into()))
-            .await
-        {
-            Ok(_) => Ok(true),
-            Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
-            Err(cause) => {
-                Err(Error { kind: Kind::OutcomeUnknown, ..self.failure("write", name, cause) })
+        let put = || self.objects.put_opts(&path, bytes.clone().into(), PutMode::Create.into());
+        let unknown =
+            |cause| Error { kind: Kind::OutcomeUnknown, ..self.failure("write", name, cause) };
+        for pause in CONFLICT_PAUSES_MS {
+            if pause > 0 {
+                tokio::time::sleep(Duration::from_millis(pause)).await;
+            }
+            match again(put).await {
+                Ok(_) => return Ok(true),
+                Err(object_store::Error::AlreadyExists { .. }) => {}
+                Err(cause) => return Err(unknown(cause)),
+            }
+            match self.objects.head(&path).await {
+                Ok(_) => return Ok(false),
+                Err(object_store::Error::NotFound { .. }) => {}
+                Err(cause) => return Err(unknown(cause)),
             }
         }
+        bail!(
+            OutcomeUnknown,
+            "cannot write {}: the server reports a conflict, and has no such object",
+            self.locate(name)
+        )
     }
 
     async fn read(&self, name: &str, range: Option<Range<u64>>) -> Result<Option<Bytes>> {

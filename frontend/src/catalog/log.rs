@@ -125,7 +125,7 @@ impl Catalog {
         if version < older.last().unwrap_or(&0) + self.interval.max(cost as u64 / 16) {
             return Ok(());
         }
-        // A bucket may call a name taken for a write that then fails, so only the maker trims.
+        // Trimming without a checkpoint would lose the catalog, so only the one who made it trims.
         if !self.store.create(&name_of(CHECKPOINTS, version), document::encode(&snapshot)?).await? {
             return Ok(());
         }
