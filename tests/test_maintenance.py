@@ -174,6 +174,55 @@ def test_a_catalog_that_is_older_than_its_stores_costs_no_file(binary, tmp_path,
             assert db.value("SELECT sum(a) FROM t") == 10
 
 
+@pytest.mark.parametrize("store", ["is up", "returns late"])
+def test_a_catalog_that_lacks_only_its_last_write_costs_no_file(binary, tmp_path, store):
+    with Cluster(binary, tmp_path, 1, frontend_args=SHORT_GRACE) as cluster:
+        catalog, old, new = cluster.frontend.data, tmp_path / "old", tmp_path / "new"
+        with Client(cluster) as db:
+            db.execute("CREATE TABLE t (a INT)")
+            shutil.copytree(catalog, old)
+            db.execute("INSERT INTO t VALUES (7)")
+            cluster.kill()
+        files = data_files(cluster)
+        catalog.rename(new)
+        old.rename(catalog)
+
+        (cluster if store == "is up" else cluster.frontend).start()
+        with Client(cluster) as db:
+            for _ in range(10):
+                db.execute("CREATE OR REPLACE VIEW v AS SELECT 1")
+            cluster.start()
+            eventually(lambda: db.count("system.nodes WHERE status = 'up'"))
+        wait_for_collection(cluster)
+        assert files <= data_files(cluster)
+        assert "lacks commits" in cluster.frontend.log.read_text()
+
+        cluster.kill()
+        shutil.rmtree(catalog)
+        new.rename(catalog)
+        cluster.start()
+        with Client(cluster) as db:
+            assert db.value("SELECT a FROM t") == 7
+
+
+def test_restarts_are_not_taken_for_lost_commits(binary, tmp_path):
+    with Cluster(binary, tmp_path, 1, frontend_args=SHORT_GRACE) as cluster:
+        with Client(cluster) as db:
+            db.execute("CREATE TABLE t AS SELECT 1 AS a")
+        cluster.kill()
+        for _ in range(3):
+            cluster.frontend.start()
+            with Client(cluster) as db:
+                db.execute("CREATE OR REPLACE VIEW v AS SELECT 1")
+            cluster.kill()
+        cluster.start()
+        with Client(cluster) as db:
+            db.execute("DROP TABLE t")
+        eventually(lambda: not data_files(cluster))
+        eventually(lambda: len(list(cluster.datanodes[0].data.glob("seen/*"))) == 1)
+        assert "lacks commits" not in cluster.frontend.log.read_text()
+
+
 def test_concurrent_commits_share_log_entries(small_cluster):
     writers, commits = 16, 5
 

@@ -17,8 +17,9 @@ use wingmate_flight_proto::memory::ProcessMemory;
 use wingmate_flight_proto::metrics::{Registry, gauge};
 use wingmate_flight_proto::mount::Mounted;
 use wingmate_flight_proto::ticket::{
-    self, CheckFile, CheckMounted, CopyFile, DeleteFiles, DescribeMounted, HashMounted, Hello,
-    Inventory, ListMounted, MountedColumns, PutFile, ReadFile, Request, Ticket, Welcome, Write,
+    self, CheckFile, CheckMounted, Committed, CopyFile, DeleteFiles, DescribeMounted, HashMounted,
+    Hello, Inventory, ListMounted, MountedColumns, PutFile, ReadFile, Request, Ticket, Welcome,
+    Write,
 };
 use wingmate_flight_proto::transport::{Call, Connections, Replies, Security, Service, one_reply};
 use wingmate_flight_proto::{Result, bail};
@@ -70,7 +71,7 @@ impl Datanode {
     async fn welcome(&self, hello: Hello) -> Result<Welcome> {
         let storage = &self.files.storage;
         Ok(Welcome {
-            seen_version: storage.identity.meet(&hello).await?,
+            seen: storage.identity.meet(&hello).await?,
             store: storage.identity.id,
             process: self.process,
             threads: self.threads,
@@ -95,6 +96,7 @@ impl Datanode {
         }
         answer! {
             Hello hello => self.welcome(hello),
+            Committed Committed(mark) => storage.identity.remember(mark),
             ReadFile copy => storage.read_whole(&copy),
             CheckFile CheckFile(copy) => async { storage.read_whole(&copy).await.map(drop) },
             PutFile put => storage.put(&put.copy, put.bytes),

@@ -8,7 +8,6 @@ mod write;
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use arrow::datatypes::DataType;
 use bytes::Bytes;
@@ -56,8 +55,8 @@ pub fn is_whole(file: &FileRef, bytes: &[u8]) -> bool {
 impl Storage {
     pub async fn open(location: &str, cache: Arc<Cache>) -> Result<Self> {
         let store = Location::parse(location)?.open(&[FILES, identity::SEEN]).await?;
-        let newest_begun = objects(&*store).await?.map(|object| object.begun).max().unwrap_or(0);
-        let identity = identity::Identity::open(Arc::clone(&store), newest_begun).await?;
+        let has_files = objects(&*store).await?.next().is_some();
+        let identity = identity::Identity::open(Arc::clone(&store), has_files).await?;
         Ok(Self { identity, store, cache, damaged: Mutex::default() })
     }
 
@@ -146,7 +145,6 @@ impl Storage {
     }
 
     async fn create(&self, object: Object, bytes: Bytes) -> Result<()> {
-        self.identity.newest_begun.fetch_max(object.begun, Relaxed);
         match self.store.create(&name_of(object), bytes).await {
             // No commit names the file yet, so it does not matter whether it is there.
             Err(error) if error.kind == Kind::OutcomeUnknown => {

@@ -22,6 +22,7 @@ pub use table::{DataFile, Definition, External, Holder, Place, Relation, Table};
 use uuid::Uuid;
 use wingmate_flight_proto::file::StoreId;
 use wingmate_flight_proto::layout::{Homes, Layout};
+use wingmate_flight_proto::ticket::Mark;
 use wingmate_flight_proto::{Result, bail, error};
 
 /// The catalog after some number of commits.
@@ -41,6 +42,10 @@ pub struct Snapshot {
     pub holds: BTreeMap<Uuid, (u64, u64)>,
     /// This catalog was once older than its stores, so it may not know the copies begun before this.
     pub keep_before: u64,
+    /// Random ids, by the version at which each began. A frontend's first commit begins one, so a
+    /// catalog that is put back never continues in the era of the commits that it lacks.
+    #[serde(default)]
+    eras: Arc<BTreeMap<u64, u64>>,
     /// The ids of the latest commits, by which a writer that lost a reply tells whether it won.
     recent_commits: VecDeque<u64>,
 }
@@ -94,6 +99,20 @@ pub struct Token {
 }
 
 impl Snapshot {
+    pub fn mark(&self) -> Mark {
+        self.mark_at(self.version)
+    }
+
+    fn mark_at(&self, version: u64) -> Mark {
+        Mark { version, era: self.eras.range(..=version).next_back().map_or(0, |(_, &era)| era) }
+    }
+
+    /// Whether this catalog has the commits up to a mark, or else keeps all files that they can name.
+    pub fn accounts_for(&self, mark: Mark) -> bool {
+        mark.version < self.keep_before
+            || (mark.version <= self.version && self.mark_at(mark.version) == mark)
+    }
+
     pub fn table(&self, name: &str) -> Result<&Arc<Table>> {
         if self.views.contains_key(name) {
             bail!(Invalid, "{name:?} is a view, not a table");

@@ -1,5 +1,6 @@
 //! Which datanodes answer, and which store each one serves.
 
+mod marks;
 mod members;
 pub mod retire;
 
@@ -130,7 +131,8 @@ impl Cluster {
     }
 
     async fn greet_everyone(&self, snapshot: &Snapshot) -> (Vec<Answer>, Vec<Error>) {
-        let hello = Hello { cluster: snapshot.cluster, version: snapshot.version };
+        let settled = self.settled_marks(snapshot);
+        let hello = Hello { cluster: snapshot.cluster, mark: snapshot.mark(), settled };
         let answers = join_all(self.configured.iter().map(|url| self.greet_all(url, &hello))).await;
         answers.into_iter().flatten().partition_result()
     }
@@ -141,6 +143,7 @@ impl Cluster {
         let answers =
             answers.into_iter().sorted_by_key(|answer| (answer.welcome.store, answer.url.clone()));
         let mut answers = Vec::from_iter(answers.unique_by(|answer| answer.welcome.process));
+        self.check_marks(&answers).await?;
         self.record(&snapshot, &answers).await?;
 
         let snapshot = self.catalog.last_seen();
@@ -167,7 +170,6 @@ impl Cluster {
                 .iter()
                 .map(|answer| Node { url: answer.url.clone(), store: answer.welcome.store }),
         );
-        let seen = answers.iter().map(|answer| answer.welcome.seen_version).max().unwrap_or(0);
         let members = self.members();
         let changes = move |snapshot: &Snapshot| {
             let stores = nodes.chunk_by(|a, b| a.store == b.store).filter_map(|nodes| {
@@ -183,21 +185,10 @@ impl Cluster {
                         .then_some(Change::SetStore { id, url, state: known.state }),
                 }
             });
-            let rewound = seen >= snapshot.version.max(snapshot.keep_before);
-            Vec::from_iter(stores.chain(rewound.then_some(Change::Keep { before: seen + 1 })))
+            Vec::from_iter(stores)
         };
-        // A proposal sees the version that it would get, which is one more than any store may have seen.
-        let mut next = snapshot.clone();
-        next.version += 1;
-        if !changes(&next).is_empty() {
+        if !changes(snapshot).is_empty() {
             self.catalog.commit(move |snapshot| Ok(changes(snapshot))).await?;
-            if self.catalog.last_seen().keep_before > snapshot.keep_before {
-                tracing::error!(
-                    catalog = snapshot.version,
-                    seen,
-                    "the catalog is older than a store has seen it, so acknowledged writes may be missing"
-                );
-            }
         }
         Ok(())
     }

@@ -87,7 +87,7 @@ impl Session {
             }
             Ok(changes)
         };
-        Ok(self.frontend.catalog.commit(with_receipt).await?.then(|| count.load(Relaxed)))
+        Ok(self.frontend.cluster.commit(with_receipt).await?.then(|| count.load(Relaxed)))
     }
 
     pub async fn commit(

@@ -1,13 +1,12 @@
 //! A store's own id, the one catalog that it serves, and how far it has seen that catalog get.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use tokio::sync::{Mutex, OnceCell};
 use uuid::Uuid;
 use wingmate_flight_proto::file::StoreId;
 use wingmate_flight_proto::store::Store;
-use wingmate_flight_proto::ticket::Hello;
+use wingmate_flight_proto::ticket::{Hello, Mark};
 use wingmate_flight_proto::{Result, bail, error};
 
 pub const SEEN: &str = "seen";
@@ -19,17 +18,22 @@ pub struct Identity {
     pub id: StoreId,
     store: Arc<dyn Store>,
     cluster: OnceCell<Uuid>,
-    seen_version: Mutex<u64>,
-    /// The newest file may be newer than the last greeting.
-    pub newest_begun: AtomicU64,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Debug, Default)]
+struct Seen {
+    marks: Vec<Mark>,
+    /// The greeting's mark when they were last listed. Others that share the store add to them.
+    listed_at: Option<Mark>,
 }
 
 impl Identity {
     /// Gives the store an id, unless it has one. A used store must not get another: the catalog
     /// would expect no file of it, and collect them all.
-    pub async fn open(store: Arc<dyn Store>, newest_begun: u64) -> Result<Self> {
+    pub async fn open(store: Arc<dyn Store>, has_files: bool) -> Result<Self> {
         // The id is read last, as another datanode may be the first to use the store just now.
-        let is_used = newest_begun > 0 || store.read(CLUSTER, None).await?.is_some();
+        let is_used = has_files || store.read(CLUSTER, None).await?.is_some();
         if is_used && store.read(STORE, None).await?.is_none() {
             bail!(
                 Corrupt,
@@ -39,36 +43,60 @@ impl Identity {
         }
         Ok(Self {
             id: claim(&*store, STORE, Uuid::new_v4()).await?,
-            seen_version: Mutex::new(store.numbers(SEEN).await?.pop().unwrap_or(0)),
-            newest_begun: newest_begun.into(),
+            seen: Mutex::default(),
             cluster: OnceCell::new(),
             store,
         })
     }
 
-    /// Ties the store to a cluster, and returns the newest version that it was ever told of. One
-    /// that serves another cluster is refused, so that a mistyped address cannot mix their files.
-    pub async fn meet(&self, hello: &Hello) -> Result<u64> {
+    /// Ties the store to a cluster, and returns the marks that it was told of. One that serves
+    /// another cluster is refused, so that a mistyped address cannot mix their files.
+    pub async fn meet(&self, hello: &Hello) -> Result<Vec<Mark>> {
         let cluster = self.cluster.get_or_try_init(|| claim(&*self.store, CLUSTER, hello.cluster));
         if *cluster.await? != hello.cluster {
             let path = self.store.locate(CLUSTER);
             bail!(Misconfigured, "its store belongs to another catalog; see {path}");
         }
-        let mut seen = self.seen_version.lock().await;
-        // A full disk must not stop the store from being read.
-        if hello.version > *seen && self.record(hello.version).await.is_ok() {
-            *seen = hello.version;
+        let mut seen = self.seen.lock().await;
+        if seen.listed_at != Some(hello.mark) {
+            let names = self.store.list(SEEN).await?;
+            let marks = names.iter().filter_map(|name| mark_named(name)).collect();
+            *seen = Seen { marks, listed_at: Some(hello.mark) };
         }
-        Ok(self.newest_begun.load(Relaxed).max(*seen))
+        // A full disk must not stop the store from being read.
+        let _ = self.record(&mut seen.marks, hello.mark, &hello.settled).await;
+        Ok(seen.marks.clone())
     }
 
-    async fn record(&self, version: u64) -> Result<()> {
-        self.store.create(&format!("{SEEN}/{version}"), Default::default()).await?;
-        for older in self.store.numbers(SEEN).await?.into_iter().filter(|&older| older < version) {
-            self.store.delete(&format!("{SEEN}/{older}")).await?;
+    pub async fn remember(&self, mark: Mark) -> Result<()> {
+        self.record(&mut self.seen.lock().await.marks, mark, &[]).await
+    }
+
+    /// A mark of another era may be the only sign of lost commits, so it stays until it is `settled`.
+    async fn record(&self, marks: &mut Vec<Mark>, new: Mark, settled: &[Mark]) -> Result<()> {
+        if !marks.iter().any(|mark| mark.era == new.era && mark.version >= new.version) {
+            self.store.create(&name_of(new), Default::default()).await?;
+            marks.push(new);
+        }
+        let is_needless = |mark: &mut Mark| {
+            mark.version < new.version && (mark.era == new.era || settled.contains(mark))
+        };
+        for mark in marks.extract_if(.., is_needless) {
+            // A commit need not wait for this. A mark that stays is found by the next listing.
+            let store = Arc::clone(&self.store);
+            tokio::spawn(async move { store.delete(&name_of(mark)).await });
         }
         Ok(())
     }
+}
+
+fn name_of(Mark { version, era }: Mark) -> String {
+    if era == 0 { format!("{SEEN}/{version}") } else { format!("{SEEN}/{version}-{era}") }
+}
+
+fn mark_named(name: &str) -> Option<Mark> {
+    let (version, era) = name.split_once('-').unwrap_or((name, "0"));
+    Some(Mark { version: version.parse().ok()?, era: era.parse().ok()? })
 }
 
 /// The id in an object, which is `offered` if this call is the first to ask.

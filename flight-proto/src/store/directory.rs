@@ -47,17 +47,23 @@ impl Store for Directory {
     }
 
     /// Syncing under another name first means that the real name never points at a torn file.
+    /// An empty one cannot be torn, and is spared that sync.
     async fn create(&self, name: &str, bytes: Bytes) -> Result<bool> {
         let staged = self.root.join(STAGING).join(Uuid::new_v4().to_string());
         let path = self.root.join(name);
         let create = move || {
-            let linked = File::create_new(&staged).and_then(|mut file| {
-                file.write_all(&bytes)?;
-                file.sync_data()?;
-                fs::hard_link(&staged, &path)
-            });
-            // A staged file that stays behind only wastes space.
-            let _ = fs::remove_file(&staged);
+            let linked = if bytes.is_empty() {
+                File::create_new(&path).map(drop)
+            } else {
+                let linked = File::create_new(&staged).and_then(|mut file| {
+                    file.write_all(&bytes)?;
+                    file.sync_data()?;
+                    fs::hard_link(&staged, &path)
+                });
+                // A staged file that stays behind only wastes space.
+                let _ = fs::remove_file(&staged);
+                linked
+            };
             let created = match linked {
                 Ok(()) => true,
                 Err(cause) if cause.kind() == ErrorKind::AlreadyExists => false,

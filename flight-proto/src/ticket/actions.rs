@@ -27,6 +27,7 @@ macro_rules! requests {
 
 requests! {
     Hello -> Welcome;
+    Committed -> ();
     CopyFile -> ();
     ReadFile -> Bytes;
     CheckFile -> ();
@@ -49,12 +50,26 @@ pub struct Node {
     pub store: StoreId,
 }
 
+/// A point in a catalog's history. A catalog that was put back reaches the same versions again, but
+/// in other eras.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Mark {
+    pub version: u64,
+    pub era: u64,
+}
+
 /// Introduces a frontend's catalog.
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub cluster: Uuid,
-    pub version: u64,
+    pub mark: Mark,
+    /// Marks of other eras that the catalog accounts for, and that stores may therefore forget.
+    pub settled: Vec<Mark>,
 }
+
+/// Has a store remember how far the catalog got with a commit that names its copies.
+#[derive(Serialize, Deserialize)]
+pub struct Committed(pub Mark);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Welcome {
@@ -63,8 +78,8 @@ pub struct Welcome {
     pub process: Uuid,
     pub threads: usize,
     pub memory: u64,
-    /// The newest version of the catalog that the store was ever told of.
-    pub seen_version: u64,
+    /// The newest mark that the store was told of, in each era that is not settled.
+    pub seen: Vec<Mark>,
     /// It is about to shut down.
     pub leaving: bool,
     /// The copies that it has found to be missing or damaged.

@@ -17,6 +17,9 @@ use super::{
     User, View,
 };
 
+/// A store that was away for more is taken for a sign of lost commits, which only keeps files.
+const MAX_ERAS: usize = 10_000;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
@@ -93,6 +96,23 @@ pub enum Change {
     Keep {
         before: u64,
     },
+    BeginEra {
+        id: u64,
+    },
+}
+
+impl Change {
+    /// The stores whose copies it names.
+    pub fn stores(&self) -> BTreeSet<StoreId> {
+        let store = |holder: &Holder| holder.begun().map(|_| holder.store);
+        match self {
+            Self::AddFiles { files, .. } => {
+                files.values().flatten().flat_map(|file| &file.holders).filter_map(store).collect()
+            }
+            Self::SetHolders { files, .. } => files.values().flatten().filter_map(store).collect(),
+            _ => BTreeSet::new(),
+        }
+    }
 }
 
 impl Snapshot {
@@ -169,6 +189,13 @@ impl Snapshot {
                 _ = self.holds.insert(frontend, (version, read))
             }
             Change::Keep { before } => self.keep_before = self.keep_before.max(before),
+            Change::BeginEra { id } => {
+                let eras = Arc::make_mut(&mut self.eras);
+                eras.insert(version, id);
+                if eras.len() > MAX_ERAS {
+                    eras.pop_first();
+                }
+            }
         }
         Ok(())
     }

@@ -12,6 +12,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
@@ -39,6 +40,7 @@ pub struct Catalog {
     interval: u64,
     head: RwLock<Arc<Snapshot>>,
     commits: Arc<Group<Proposal, bool>>,
+    has_begun_era: AtomicBool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,8 +61,8 @@ impl Catalog {
 
     pub(super) async fn over(store: Arc<dyn Store>, interval: u64) -> Result<Arc<Self>> {
         let last = store.numbers(LOG).await?.pop().unwrap_or(0);
-        let catalog =
-            Arc::new(Self { store, interval, head: RwLock::default(), commits: Arc::default() });
+        let (head, commits, has_begun_era) = Default::default();
+        let catalog = Arc::new(Self { store, interval, head, commits, has_begun_era });
         let version = catalog.snapshot().await?.version;
         if version < last {
             let missing = catalog.store.locate(&name_of(LOG, version + 1));
@@ -159,7 +161,12 @@ impl Catalog {
             if entry.changes.is_empty() {
                 return Ok(outcomes);
             }
+            if !self.has_begun_era.load(Relaxed) {
+                next.change(Change::BeginEra { id: commit })?;
+                entry.changes.push(Change::BeginEra { id: commit });
+            }
             if self.append(&entry).await? {
+                self.has_begun_era.store(true, Relaxed);
                 self.advance(&Arc::new(next));
                 return Ok(outcomes);
             }

@@ -255,3 +255,21 @@ async fn stalled_writer_that_recreates_a_trimmed_entry_commits_at_the_head() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_catalog_that_was_put_back_never_accounts_for_the_commits_that_it_lacks() {
+    let store = FaultyStore::new(&Chance::new(0, 0));
+    let first = open(&store).await;
+    let (shared, copy) = (first.last_seen().mark(), store.objects.lock().clone());
+    first.commit_change(Change::Fence { version: 1 }).await.unwrap();
+    let lost = first.last_seen().mark();
+
+    *store.objects.lock() = copy;
+    for _ in 0..4 * CHECKPOINT_INTERVAL {
+        let restarted = open(&store).await;
+        let snapshot = restarted.last_seen();
+        assert!(snapshot.accounts_for(shared) && !snapshot.accounts_for(lost));
+        restarted.commit_change(Change::Fence { version: 1 }).await.unwrap();
+        restarted.checkpoint().await.unwrap();
+    }
+}

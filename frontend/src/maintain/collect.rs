@@ -44,7 +44,9 @@ impl Collector {
             return Ok(());
         }
         let (mut outcome, mut suspects) = (Ok(()), BTreeMap::new());
-        for (store, objects) in std::mem::take(&mut self.condemned) {
+        for (store, mut objects) in std::mem::take(&mut self.condemned) {
+            // A store that has returned since may have shown that the catalog lacks commits.
+            objects.retain(|object| object.begun >= snapshot.keep_before);
             outcome = outcome.and(stores.delete(store, objects).await);
         }
         for store in stores.reachable() {

@@ -111,7 +111,7 @@ pub async fn run(session: &Session) -> Result<usize> {
             let table = Arc::clone(table);
             session
                 .frontend
-                .catalog
+                .cluster
                 .commit(move |snapshot| Ok(set_holders(snapshot, &table, &done)))
                 .await?;
             if !Arc::ptr_eq(&members, &session.members()) {
