@@ -355,6 +355,67 @@ def test_new_datanodes_take_their_share_and_tables_stay_alike(binary, tmp_path):
         assert_whole(db, "copied")
 
 
+def add_datanodes(cluster, *directories):
+    """Starts a datanode on each, and the frontend again with them too."""
+    added = []
+    for number, data in enumerate(directories):
+        log = cluster.directory / f"added-{number}.log"
+        added.append(Server([cluster.binary, "datanode", "--data", data], data, log))
+        cluster.datanodes.append(added[-1])
+        added[-1].start()
+        cluster.frontend.command = [*cluster.frontend.command, "--datanode", added[-1].url]
+    cluster.frontend.kill()
+    cluster.frontend.start()
+    return added
+
+
+def test_datanodes_on_one_directory_share_it(binary, tmp_path):
+    with Cluster(binary, tmp_path, datanodes=1) as cluster:
+        first = cluster.datanodes[0]
+        add_datanodes(cluster, first.data)
+        with Client(cluster) as db:
+            await_up(db, 2)
+            create(db, "t", SHARDS)
+            first.kill()
+            assert_whole(db, "t")
+
+
+def test_a_cloned_directory_is_not_taken_for_a_shared_store(binary, tmp_path):
+    with Cluster(binary, tmp_path, 1, ["--cache", "0"]) as cluster:
+        original = cluster.datanodes[0]
+        with Client(cluster) as db:
+            create(db, "t", SHARDS)
+        with killed(original):
+            shutil.copytree(original.data, tmp_path / "clone")
+        (clone,) = add_datanodes(cluster, tmp_path / "clone")
+        with Client(cluster) as db:
+            eventually((clone.data / "clone-of").exists)
+            assert db.rows("SELECT url, status FROM system.nodes") == [(original.url, "up")]
+            insert(db, "t", ROWS, 2 * ROWS)
+            with killed(original), fails(UNAVAILABLE):
+                insert(db, "t", 2 * ROWS, 3 * ROWS)
+            clone.kill()
+            assert_whole(db, "t", 2 * ROWS)
+        with pytest.raises(RuntimeError, match="is a clone"):
+            clone.start()
+
+
+def test_of_two_clones_at_new_addresses_neither_is_used_until_one_stops(binary, tmp_path):
+    with Cluster(binary, tmp_path, datanodes=1) as cluster:
+        original = cluster.datanodes[0]
+        with Client(cluster) as db:
+            create(db, "t", SHARDS)
+        original.kill()
+        copies = [shutil.copytree(original.data, tmp_path / name) for name in ("one", "other")]
+        one, _ = add_datanodes(cluster, *copies)
+        with Client(cluster) as db:
+            with fails(UNAVAILABLE, "separate copies"):
+                db.rows("SELECT * FROM t")
+            one.kill()
+            await_up(db, 1)
+            assert_whole(db, "t")
+
+
 def test_a_frontend_may_start_before_any_datanode(shared, db):
     create(db, "t", SHARDS)
     shared.kill()

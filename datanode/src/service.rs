@@ -17,9 +17,9 @@ use wingmate_flight_proto::memory::ProcessMemory;
 use wingmate_flight_proto::metrics::{Registry, gauge};
 use wingmate_flight_proto::mount::Mounted;
 use wingmate_flight_proto::ticket::{
-    self, CheckFile, CheckMounted, Committed, CopyFile, DeleteFiles, DescribeMounted, HashMounted,
-    Hello, Inventory, ListMounted, MountedColumns, PutFile, ReadFile, Request, Ticket, Welcome,
-    Write,
+    self, CheckFile, CheckMounted, Committed, CopyFile, DeleteFiles, DescribeMounted, HasProbe,
+    HashMounted, Hello, Inventory, ListMounted, MountedColumns, PutFile, ReadFile, RefuseClone,
+    Request, SharesStore, Ticket, Welcome, Write,
 };
 use wingmate_flight_proto::transport::{Call, Connections, Replies, Security, Service, one_reply};
 use wingmate_flight_proto::{Result, bail};
@@ -97,6 +97,12 @@ impl Datanode {
         answer! {
             Hello hello => self.welcome(hello),
             Committed Committed(mark) => storage.identity.remember(mark),
+            SharesStore SharesStore(other) => async {
+                let probe = HasProbe(Uuid::new_v4());
+                storage.identity.probe(probe.0, self.connections.call(&other, &probe)).await
+            },
+            HasProbe HasProbe(id) => storage.identity.has_probe(id),
+            RefuseClone RefuseClone(original) => storage.identity.refuse_clone(original),
             ReadFile copy => storage.read_whole(&copy),
             CheckFile CheckFile(copy) => async { storage.read_whole(&copy).await.map(drop) },
             PutFile put => storage.put(&put.copy, put.bytes),

@@ -14,6 +14,9 @@ use url::Url;
 
 use crate::{Result, error};
 
+/// A folder that every store has, for objects that matter only for a moment.
+pub const STAGING: &str = "staging";
+
 #[async_trait]
 pub trait Store: std::fmt::Debug + Send + Sync {
     /// Where an object lies, for messages.

@@ -1,5 +1,6 @@
 //! Which datanodes answer, and which store each one serves.
 
+mod clones;
 mod marks;
 mod members;
 pub mod retire;
@@ -41,11 +42,18 @@ pub struct Cluster {
     refreshes: Arc<Group<(), ()>>,
 }
 
+#[derive(Clone)]
 struct Answer {
     url: Url,
     welcome: Welcome,
     /// The welcome is an earlier one.
     silent: bool,
+}
+
+impl Answer {
+    fn node(&self) -> Node {
+        Node { url: self.url.clone(), store: self.welcome.store }
+    }
 }
 
 impl Cluster {
@@ -139,11 +147,13 @@ impl Cluster {
 
     async fn ask_all(&self) -> Result<()> {
         let snapshot = self.catalog.snapshot().await?;
-        let (answers, failures) = self.greet_everyone(&snapshot).await;
+        let (answers, mut failures) = self.greet_everyone(&snapshot).await;
         let answers =
             answers.into_iter().sorted_by_key(|answer| (answer.welcome.store, answer.url.clone()));
-        let mut answers = Vec::from_iter(answers.unique_by(|answer| answer.welcome.process));
+        let answers = Vec::from_iter(answers.unique_by(|answer| answer.welcome.process));
         self.check_marks(&answers).await?;
+        let (mut answers, refusals) = self.without_clones(&snapshot, &answers).await;
+        failures.extend(refusals);
         self.record(&snapshot, &answers).await?;
 
         let snapshot = self.catalog.last_seen();
@@ -165,11 +175,7 @@ impl Cluster {
     }
 
     async fn record(&self, snapshot: &Snapshot, answers: &[Answer]) -> Result<()> {
-        let nodes = Vec::from_iter(
-            answers
-                .iter()
-                .map(|answer| Node { url: answer.url.clone(), store: answer.welcome.store }),
-        );
+        let nodes = Vec::from_iter(answers.iter().map(Answer::node));
         let members = self.members();
         let changes = move |snapshot: &Snapshot| {
             let stores = nodes.chunk_by(|a, b| a.store == b.store).filter_map(|nodes| {

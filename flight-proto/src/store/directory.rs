@@ -12,7 +12,7 @@ use bytes::Bytes;
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
-use super::{Store, numbers_of};
+use super::{STAGING, Store, numbers_of};
 use crate::{Error, Kind, Result, error};
 
 #[derive(Debug)]
@@ -20,7 +20,6 @@ pub struct Directory {
     pub root: PathBuf,
 }
 
-const STAGING: &str = "staging";
 /// Closed to other users. The group is let in for the `fsGroup` of Kubernetes.
 const FOLDER_MODE: u32 = 0o770;
 

@@ -28,6 +28,9 @@ macro_rules! requests {
 requests! {
     Hello -> Welcome;
     Committed -> ();
+    SharesStore -> bool;
+    HasProbe -> bool;
+    RefuseClone -> ();
     CopyFile -> ();
     ReadFile -> Bytes;
     CheckFile -> ();
@@ -85,6 +88,18 @@ pub struct Welcome {
     /// The copies that it has found to be missing or damaged.
     pub damaged: Vec<Object>,
 }
+
+/// Whether another datanode with the same store id finds what this one writes. If not, one of them
+/// has a clone.
+#[derive(Serialize, Deserialize)]
+pub struct SharesStore(pub Node);
+
+#[derive(Serialize, Deserialize)]
+pub struct HasProbe(pub Uuid);
+
+/// Has a datanode refuse its store from now on, as a clone of this one's.
+#[derive(Serialize, Deserialize)]
+pub struct RefuseClone(pub Node);
 
 /// Fetches a file from another datanode, checks it, and stores it as a copy `begun` at some version.
 #[derive(Serialize, Deserialize)]
