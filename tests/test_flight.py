@@ -116,8 +116,6 @@ def test_get_schema_runs_nothing(client, db):
 
 
 def test_values_bound_under_the_first_handle_serve_one_run(client):
-    """Or a client that binds on another frontend next would get the answer for these."""
-
     def field(content, number=1):
         return bytes([number << 3 | 2, len(content), *content])
 

@@ -14,6 +14,9 @@ from urllib.parse import urlsplit
 import grpc
 import pyarrow as pa
 import pytest
+from flightsql import flightsql_pb2 as sql
+from flightsql.client import flight_action, flight_descriptor
+from google.protobuf.any_pb2 import Any
 from pyarrow import flight
 
 from bench.cluster import Cluster
@@ -148,6 +151,35 @@ def test_tickets_and_prepared_statements_work_on_any_frontend(pair, balanced):
         for least, total in [(1, 6), (3, 3), (2, 5)]:
             cursor.execute("SELECT sum(n) FROM t WHERE n >= ?", [least])
             assert cursor.fetchall() == [(total,)]
+
+
+def test_a_first_handle_never_runs_with_values_that_were_replaced_elsewhere(frontends):
+    with flight.connect(frontends[0].url) as one, flight.connect(frontends[1].url) as other:
+        request = sql.ActionCreatePreparedStatementRequest(query="SELECT ? + 1")
+        (reply,) = one.do_action(flight_action("CreatePreparedStatement", request))
+        prepared = sql.ActionCreatePreparedStatementResult()
+        assert Any.FromString(reply.body.to_pybytes()).Unpack(prepared)
+        handle = prepared.prepared_statement_handle
+        query = flight_descriptor(
+            sql.CommandPreparedStatementQuery(prepared_statement_handle=handle)
+        )
+
+        def bind(client, value):
+            values = pa.table({"n": [value]})
+            with client.do_put(query, values.schema)[0] as writer:
+                writer.write_table(values)
+
+        def run(client):
+            return rows_of(
+                client.do_get(client.get_flight_info(query).endpoints[0].ticket).read_all()
+            )
+
+        for earlier, later in [(one, other), (other, one)]:
+            bind(earlier, 10)
+            bind(later, 20)
+            with pytest.raises(pa.ArrowInvalid, match="no values are bound"):
+                run(earlier)
+            assert run(later) == [(21,)]
 
 
 def test_tokens_and_tickets_work_on_any_frontend(binary, tmp_path):

@@ -6,6 +6,7 @@
 mod change;
 pub mod document;
 mod log;
+mod rebinds;
 mod receipts;
 #[cfg(test)]
 mod simulation;
@@ -36,6 +37,8 @@ pub struct Snapshot {
     pub users: Arc<BTreeMap<String, User>>,
     pub tokens: Arc<BTreeMap<String, Token>>,
     pub receipts: receipts::Receipts,
+    #[serde(default)]
+    pub rebinds: rebinds::Rebinds,
     /// No copy that was begun before this version can be committed any more.
     pub fence: u64,
     /// For each frontend with a long statement: when it last said so, and the version that it reads.

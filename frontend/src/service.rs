@@ -221,9 +221,8 @@ impl Call for ClientCall {
                 upload.bind(session.own_request(update.prepared_statement_handle)?).await?
             }
             Some(Command::CommandPreparedStatementQuery(query)) => {
-                let bound =
-                    upload.bind(session.own_request(query.prepared_statement_handle)?).await?;
-                return Ok(one_reply(session.keep_binding(bound)));
+                let request = session.own_request(query.prepared_statement_handle)?;
+                return session.bind(request, upload).await.map(one_reply);
             }
             _ => bail!(
                 Unsupported,

@@ -86,6 +86,10 @@ pub enum Change {
         key: String,
         receipt: Receipt,
     },
+    Rebind {
+        statement: u64,
+        frontend: u64,
+    },
     Fence {
         version: u64,
     },
@@ -181,6 +185,9 @@ impl Snapshot {
             Change::SetUser { name, user } => set(&mut self.users, name, user),
             Change::SetToken { name, token } => set(&mut self.tokens, name, token),
             Change::Receipt { key, receipt } => self.receipts.insert(key, receipt),
+            Change::Rebind { statement, frontend } => {
+                self.rebinds.insert(version, statement, frontend)
+            }
             Change::Fence { version } => {
                 self.fence = self.fence.max(version);
                 self.holds.retain(|_, (said, _)| *said >= version);

@@ -35,6 +35,9 @@ pub struct Request {
     /// Tells apart the prepared statements that have parameters.
     #[prost(fixed64, optional, tag = "5")]
     pub prepared: Option<u64>,
+    /// The frontend that prepared such a statement.
+    #[prost(fixed64, tag = "6")]
+    pub prepared_on: u64,
 }
 
 impl Request {

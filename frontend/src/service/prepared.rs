@@ -1,4 +1,9 @@
 //! Prepared statements. Binding values makes a new handle that holds them.
+//!
+//! Some clients ignore it and go on with the first handle, so a frontend also keeps the values, for
+//! one run. Behind a proxy, newer ones may be bound on another frontend. So only one frontend's
+//! values count: at first those of the one that prepared the statement, and any other takes over by
+//! a commit before it accepts values under the first handle.
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow_flight::sql::{
@@ -11,29 +16,42 @@ use quick_cache::Weighter;
 use quick_cache::sync::Cache;
 use uuid::Uuid;
 use wingmate_flight_proto::transport::encode_schema;
-use wingmate_flight_proto::{Kind, Result, error};
+use wingmate_flight_proto::{Kind, Result, bail, error};
 
 use super::Request;
+use super::upload::Upload;
+use crate::catalog::Change;
 use crate::execute::Outcome;
 use crate::session::Session;
 use crate::sql::{self, Parsed};
 
-/// The values last bound to each statement, for clients that go on using its first handle.
-/// They serve one run: the next values may be bound on another frontend, and these be stale.
-pub struct Bindings(Cache<(String, u64), Bytes, BySize>);
+/// The values last bound to each statement's first handle.
+pub struct Bindings {
+    frontend: u64,
+    /// By user and statement.
+    values: Cache<(String, u64), Binding, BySize>,
+}
+
+#[derive(Clone)]
+struct Binding {
+    parameters: Bytes,
+    /// The catalog's, when they were bound.
+    version: u64,
+}
 
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<(String, u64), Bytes> for BySize {
-    fn weight(&self, _: &(String, u64), values: &Bytes) -> u64 {
-        values.len() as u64
+impl Weighter<(String, u64), Binding> for BySize {
+    fn weight(&self, _: &(String, u64), binding: &Binding) -> u64 {
+        binding.parameters.len() as u64
     }
 }
 
 impl Default for Bindings {
     fn default() -> Self {
-        Self(Cache::with_weighter(256, 32 << 20, BySize))
+        let values = Cache::with_weighter(256, 32 << 20, BySize);
+        Self { frontend: Uuid::new_v4().as_u64_pair().1, values }
     }
 }
 
@@ -63,7 +81,10 @@ impl Session {
         let mut statements = request.statements()?;
         let last = statements.pop().ok_or_else(|| error!(Invalid, "the SQL holds no statement"))?;
         let parsed = self.parsed(&last).await?;
-        request.prepared = (parsed.parameters > 0).then(|| Uuid::new_v4().as_u64_pair().1);
+        if parsed.parameters > 0 {
+            request.prepared = Some(Uuid::new_v4().as_u64_pair().1);
+            request.prepared_on = self.frontend.bindings.frontend;
+        }
         let (parameters, schema) = match self.signature(&last, &parsed).await {
             (parameters, Ok(schema)) => (parameters, schema),
             // The result's types may follow from the values that are bound, or from earlier statements.
@@ -121,29 +142,45 @@ impl Session {
     }
 
     /// Replies with the new handle.
-    pub(super) fn keep_binding(&self, bound: Request) -> Bytes {
-        if let Some(id) = bound.prepared {
-            let key = (bound.user.clone(), id);
-            // Values too large to keep must not leave earlier ones behind.
-            self.frontend.bindings.0.remove(&key);
-            self.frontend.bindings.0.insert(key, bound.parameters.clone());
+    pub(super) async fn bind(&self, request: Request, upload: Upload) -> Result<Bytes> {
+        let is_first_handle = request.parameters.is_empty();
+        // Values that are refused, or too large to keep, must not leave earlier ones behind.
+        self.forget_binding(&request);
+        let bound = upload.bind(request).await?;
+        if let Some(statement) = bound.prepared.filter(|_| is_first_handle) {
+            let (catalog, bindings) = (&self.frontend.catalog, &self.frontend.bindings);
+            if !self.keeps_values_of(&bound) {
+                let frontend = bindings.frontend;
+                catalog.commit_change(Change::Rebind { statement, frontend }).await?;
+            }
+            let (parameters, version) = (bound.parameters.clone(), catalog.last_seen().version);
+            bindings
+                .values
+                .insert((bound.user.clone(), statement), Binding { parameters, version });
         }
-        DoPutPreparedStatementResult { prepared_statement_handle: Some(self.handle(bound)) }
-            .encode_to_vec()
-            .into()
+        let prepared_statement_handle = Some(self.handle(bound));
+        Ok(DoPutPreparedStatementResult { prepared_statement_handle }.encode_to_vec().into())
+    }
+
+    fn keeps_values_of(&self, request: &Request) -> bool {
+        let moved_to = request.prepared.and_then(|id| self.snapshot.rebinds.frontend(id));
+        moved_to.unwrap_or(request.prepared_on) == self.frontend.bindings.frontend
     }
 
     pub(super) fn with_binding(&self, request: Request) -> Result<Request> {
         let Some(id) = request.prepared.filter(|_| request.parameters.is_empty()) else {
             return Ok(request);
         };
-        let parameters =
-            self.frontend.bindings.0.get(&(request.user.clone(), id)).ok_or_else(|| {
-                error!(
-                    Invalid,
-                    "the statement has parameters, and no values are bound to them on this frontend"
-                )
-            })?;
+        let is_latest = |binding: &Binding| {
+            self.keeps_values_of(&request) && self.snapshot.rebinds.are_known_since(binding.version)
+        };
+        let binding = self.frontend.bindings.values.get(&(request.user.clone(), id));
+        let Some(Binding { parameters, .. }) = binding.filter(is_latest) else {
+            bail!(
+                Invalid,
+                "the statement has parameters, and no values are bound to them on this frontend"
+            );
+        };
         Ok(Request { parameters, ..request })
     }
 
@@ -158,6 +195,6 @@ impl Session {
     pub(super) fn forget_binding(&self, request: &Request) {
         request
             .prepared
-            .and_then(|id| self.frontend.bindings.0.remove(&(request.user.clone(), id)));
+            .and_then(|id| self.frontend.bindings.values.remove(&(request.user.clone(), id)));
     }
 }
