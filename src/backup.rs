@@ -2,6 +2,10 @@
 //!
 //! A backup holds `files/ID.parquet`, which its snapshots share, and `snapshots/N.json`, each
 //! written after all of its files.
+//!
+//! One backup may prune while another counts on the same files. The first announces what it will
+//! delete and then looks for new snapshots; the second writes its snapshot and then looks for
+//! announcements and missing files. So at least one of them sees the other.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -23,6 +27,7 @@ use crate::client::Client;
 
 const FILES: &str = "files";
 const SNAPSHOTS: &str = "snapshots";
+const PRUNING: &str = "pruning";
 /// Each backup reads a share of the files that it keeps, so that this many in a row read them all.
 const BACKUPS_PER_CHECK: u64 = 7;
 
@@ -36,7 +41,7 @@ fn snapshot_name(number: u64) -> String {
 
 pub async fn backup(settings: Backup) -> Result<()> {
     let mut client = Client::connect(&settings.server).await?;
-    let store = Location::parse(&settings.location)?.open(&[FILES, SNAPSHOTS]).await?;
+    let store = Location::parse(&settings.location)?.open(&[FILES, SNAPSHOTS, PRUNING]).await?;
     let mut present = stored_files(&*store).await?;
     let newest = store.numbers(SNAPSHOTS).await?.pop();
     let mut number = newest.unwrap_or(0) + 1;
@@ -61,6 +66,10 @@ pub async fn backup(settings: Backup) -> Result<()> {
             break;
         }
         number += 1;
+    }
+    if let Err(error) = check_not_pruned(&*store, &manifest).await {
+        store.delete(&snapshot_name(number)).await?;
+        return Err(error);
     }
     let ((tables, rows), files) = (manifest.totals(), manifest.file_refs().count());
     let copied = manifest.file_refs().filter(|file| !present.contains(&file.id)).count();
@@ -107,6 +116,25 @@ async fn drop_damaged_files(
         }
     }
     Ok(present.len() < before)
+}
+
+async fn check_not_pruned(store: &dyn Store, manifest: &Manifest) -> Result<()> {
+    let needed = HashSet::<_>::from_iter(manifest.file_refs().map(|file| file.id));
+    for name in store.list(PRUNING).await? {
+        let name = format!("{PRUNING}/{name}");
+        let ids = store.read(&name, None).await?.unwrap_or_default();
+        let mut ids = ids.split(|&byte| byte == b'\n').flat_map(Uuid::try_parse_ascii);
+        if ids.any(|id| needed.contains(&id)) {
+            bail!(
+                "another backup is deleting files that this one needs; run it again, and if no other is running, first delete {}",
+                store.locate(&name)
+            );
+        }
+    }
+    if !needed.is_subset(&stored_files(store).await?) {
+        bail!("another backup has deleted files that this one needs; run it again");
+    }
+    Ok(())
 }
 
 pub async fn restore(settings: Restore) -> Result<()> {
@@ -175,8 +203,25 @@ async fn prune(
             manifest.file_refs().for_each(|file| _ = old.remove(&file.id));
         }
     }
-    for name in dropped.into_iter().chain(old.into_iter().map(file_name)) {
+    for name in dropped {
         store.delete(&name).await?;
+    }
+    let announcement = format!("{PRUNING}/{}", Uuid::new_v4());
+    let ids = String::from_iter(old.iter().map(|id| format!("{id}\n")));
+    store.create(&announcement, ids.into()).await?;
+    let deleted = delete_unnamed(store, old).await;
+    store.delete(&announcement).await?;
+    deleted
+}
+
+/// Deletes those of the files that no snapshot names by now.
+async fn delete_unnamed(store: &dyn Store, mut files: HashSet<Uuid>) -> Result<()> {
+    for number in store.numbers(SNAPSHOTS).await? {
+        let (manifest, _) = read_manifest(store, number).await?;
+        manifest.file_refs().for_each(|file| _ = files.remove(&file.id));
+    }
+    for id in files {
+        store.delete(&file_name(id)).await?;
     }
     Ok(())
 }

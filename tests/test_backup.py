@@ -108,6 +108,18 @@ def test_a_later_backup_copies_only_new_files_and_keeps_the_earlier(single, db, 
     assert db.value("SELECT sum(b) FROM t") == 2
 
 
+def test_a_backup_adds_no_snapshot_whose_files_another_is_deleting(single, db, tmp_path):
+    succeed(single, "backup", tmp_path, "--keep", "1")
+    assert not list(tmp_path.glob("pruning/*"))
+    announcement = tmp_path / "pruning" / "other"
+    announcement.write_text(f"{max(tmp_path.glob('files/*')).stem}\n")
+    assert str(announcement) in refused(single, "backup", tmp_path)
+    assert [file.name for file in tmp_path.glob("snapshots/*")] == ["1.json"]
+
+    db.execute("UPDATE t SET b = 2")
+    assert "Snapshot 2" in succeed(single, "backup", tmp_path)
+
+
 def test_a_backup_beside_writes_is_one_snapshot(single, db, tmp_path):
     done, written = threading.Event(), []
 

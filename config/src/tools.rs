@@ -35,7 +35,7 @@ pub struct Backup {
     /// Where the backup lies; files that it already has are not copied again
     #[arg(value_name = "DIR_OR_URL")]
     pub location: String,
-    /// Afterwards, delete all but this many snapshots; no other backup to this place may run meanwhile
+    /// Afterwards, delete all but this many snapshots
     #[arg(long, value_name = "N")]
     pub keep: Option<NonZeroUsize>,
 }
