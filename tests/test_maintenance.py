@@ -182,7 +182,7 @@ def test_a_catalog_that_lacks_only_its_last_write_costs_no_file(binary, tmp_path
             db.execute("CREATE TABLE t (a INT)")
             shutil.copytree(catalog, old)
             db.execute("INSERT INTO t VALUES (7)")
-            cluster.kill()
+        cluster.kill()
         files = data_files(cluster)
         catalog.rename(new)
         old.rename(catalog)
