@@ -12,7 +12,7 @@ use bytes::Bytes;
 use tokio::task::spawn_blocking;
 use uuid::Uuid;
 
-use super::{Store, numbers_of};
+use super::{STAGING, Store, numbers_of};
 use crate::{Error, Kind, Result, error};
 
 #[derive(Debug)]
@@ -20,7 +20,6 @@ pub struct Directory {
     pub root: PathBuf,
 }
 
-const STAGING: &str = "staging";
 /// Closed to other users. The group is let in for the `fsGroup` of Kubernetes.
 const FOLDER_MODE: u32 = 0o770;
 
@@ -47,17 +46,23 @@ impl Store for Directory {
     }
 
     /// Syncing under another name first means that the real name never points at a torn file.
+    /// An empty one cannot be torn, and is spared that sync.
     async fn create(&self, name: &str, bytes: Bytes) -> Result<bool> {
         let staged = self.root.join(STAGING).join(Uuid::new_v4().to_string());
         let path = self.root.join(name);
         let create = move || {
-            let linked = File::create_new(&staged).and_then(|mut file| {
-                file.write_all(&bytes)?;
-                file.sync_data()?;
-                fs::hard_link(&staged, &path)
-            });
-            // A staged file that stays behind only wastes space.
-            let _ = fs::remove_file(&staged);
+            let linked = if bytes.is_empty() {
+                File::create_new(&path).map(drop)
+            } else {
+                let linked = File::create_new(&staged).and_then(|mut file| {
+                    file.write_all(&bytes)?;
+                    file.sync_data()?;
+                    fs::hard_link(&staged, &path)
+                });
+                // A staged file that stays behind only wastes space.
+                let _ = fs::remove_file(&staged);
+                linked
+            };
             let created = match linked {
                 Ok(()) => true,
                 Err(cause) if cause.kind() == ErrorKind::AlreadyExists => false,

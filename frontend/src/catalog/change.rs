@@ -17,6 +17,9 @@ use super::{
     User, View,
 };
 
+/// A store that was away for more is taken for a sign of lost commits, which only keeps files.
+const MAX_ERAS: usize = 10_000;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Change {
@@ -83,6 +86,10 @@ pub enum Change {
         key: String,
         receipt: Receipt,
     },
+    Rebind {
+        statement: u64,
+        frontend: u64,
+    },
     Fence {
         version: u64,
     },
@@ -93,6 +100,23 @@ pub enum Change {
     Keep {
         before: u64,
     },
+    BeginEra {
+        id: u64,
+    },
+}
+
+impl Change {
+    /// The stores whose copies it names.
+    pub fn stores(&self) -> BTreeSet<StoreId> {
+        let store = |holder: &Holder| holder.begun().map(|_| holder.store);
+        match self {
+            Self::AddFiles { files, .. } => {
+                files.values().flatten().flat_map(|file| &file.holders).filter_map(store).collect()
+            }
+            Self::SetHolders { files, .. } => files.values().flatten().filter_map(store).collect(),
+            _ => BTreeSet::new(),
+        }
+    }
 }
 
 impl Snapshot {
@@ -161,6 +185,9 @@ impl Snapshot {
             Change::SetUser { name, user } => set(&mut self.users, name, user),
             Change::SetToken { name, token } => set(&mut self.tokens, name, token),
             Change::Receipt { key, receipt } => self.receipts.insert(key, receipt),
+            Change::Rebind { statement, frontend } => {
+                self.rebinds.insert(version, statement, frontend)
+            }
             Change::Fence { version } => {
                 self.fence = self.fence.max(version);
                 self.holds.retain(|_, (said, _)| *said >= version);
@@ -169,6 +196,13 @@ impl Snapshot {
                 _ = self.holds.insert(frontend, (version, read))
             }
             Change::Keep { before } => self.keep_before = self.keep_before.max(before),
+            Change::BeginEra { id } => {
+                let eras = Arc::make_mut(&mut self.eras);
+                eras.insert(version, id);
+                if eras.len() > MAX_ERAS {
+                    eras.pop_first();
+                }
+            }
         }
         Ok(())
     }
