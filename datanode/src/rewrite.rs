@@ -16,6 +16,7 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use wingmate_flight_proto::plan::{
     CollectKeys, Contenders, Node, Nominate, Scan, operator, restrained, shape,
 };
+use wingmate_flight_proto::semantics::with_sorted_sets;
 use wingmate_flight_proto::ticket::{self, ScanReport};
 use wingmate_flight_proto::write::Sink;
 
@@ -51,6 +52,7 @@ impl Rewriter {
 
     pub fn rewrite(&mut self, plan: Plan) -> Result<Plan> {
         let rewritten = plan.transform_up(|plan| {
+            let plan = with_sorted_sets(plan)?;
             self.replacement(&plan)?.map_or_else(|| restrained(plan), Ok).map(Transformed::yes)
         });
         Ok(rewritten?.data)

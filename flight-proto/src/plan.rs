@@ -12,7 +12,7 @@ pub mod shape;
 use std::sync::Arc;
 
 pub use codec::{Codec, decode_plan, encode_plan};
-pub use contenders::{Contenders, Nominate, Ranking};
+pub use contenders::{Amount, Contenders, Nominate, Ranking};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{

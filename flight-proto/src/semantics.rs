@@ -7,9 +7,11 @@ mod calendar;
 mod checks;
 mod correlation;
 mod extreme;
+mod lists;
 mod operands;
 mod percentile;
 mod scalar;
+mod sets;
 mod subqueries;
 mod total;
 mod variance;
@@ -32,6 +34,7 @@ use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingF
 use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
 use datafusion_distributed::DistributedExt;
 pub use scalar::{Scalar, canonical_floats, canonical_nans};
+pub use sets::{has_sorted_sets, with_sorted_sets};
 pub use total::Total;
 
 use crate::plan::Codec;

@@ -7,7 +7,7 @@
 //! A sort ends in a merge into one stream, so nothing above it has to keep an order between streams.
 
 mod aggregate;
-mod distinct_sets;
+mod groups;
 mod join;
 mod key_filter;
 mod keys;

@@ -1,4 +1,4 @@
-//! Finds the groups with the greatest count or sum without shuffling all groups.
+//! Finds the groups with the greatest count, sum or maximum, or the least minimum, without shuffling all groups.
 //!
 //! Each datanode holds its partial states back. It *nominates* the greatest few, and states how much
 //! any group can have among the others. All datanodes hear all nominees, whose totals are then known
@@ -21,9 +21,19 @@ pub struct Ranking {
     pub keys: usize,
     /// The column of the states that ranks groups.
     pub amount: usize,
+    pub by: Amount,
     pub nulls_first: bool,
     /// The groups that are wanted.
     pub groups: usize,
+}
+
+/// How a group's amount follows from those of its states.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Amount {
+    Sum,
+    Max,
+    /// Negated, it ranks as a maximum does.
+    Min,
 }
 
 /// Holds the partial states that it reads, and returns the nominees.

@@ -71,6 +71,11 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
                 call.params.args.iter_mut().for_each(|argument| canonicalize(argument, schema));
             }
             canonicalize_order(&mut call.params.order_by, schema);
+            if call.func.name() == "median"
+                && call.params.args[0].get_type(schema)? == DataType::Float64
+            {
+                return Ok(super::percentile::for_median(call.clone()));
+            }
         }
         Expr::WindowFunction(call) => {
             call.params.partition_by.iter_mut().for_each(|key| canonicalize(key, schema));

@@ -1,21 +1,23 @@
 //! `percentile_cont`. DataFusion's cuts the weight between two values to six digits, so that 95% of
-//! the way from 0 to a million can be 949,999. Its way of collecting groups' values is kept.
+//! the way from 0 to a million can be 949,999.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Float64Array};
+use arrow::array::{Array, ArrayRef, AsArray, Float64Array};
 use arrow::datatypes::{DataType, FieldRef, Float64Type};
 use datafusion::common::utils::SingleRowListArrayBuilder;
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::functions_aggregate::percentile_cont::percentile_cont_udaf;
+use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::function::{
     AccumulatorArgs, AggregateFunctionSimplification, StateFieldsArgs,
 };
 use datafusion::logical_expr::{
-    Accumulator, AggregateUDF, AggregateUDFImpl, EmitTo, Expr, GroupsAccumulator, Signature,
-    Volatility, lit,
+    Accumulator, AggregateUDF, AggregateUDFImpl, Expr, GroupsAccumulator, Signature, Volatility,
+    lit,
 };
 
+use super::lists::{Lists, Run, Runs, Summary, each_list};
 use crate::plan::shape::literal;
 use crate::semantics::scalar::canonical_nan;
 
@@ -23,6 +25,13 @@ use crate::semantics::scalar::canonical_nan;
 struct Percentile {
     builtin: Arc<AggregateUDF>,
     signature: Signature,
+}
+
+/// The median of doubles is their percentile.
+pub(super) fn for_median(mut call: AggregateFunction) -> Expr {
+    call.func = function();
+    call.params.args.push(lit(0.5));
+    Expr::AggregateFunction(call)
 }
 
 pub(super) fn function() -> Arc<AggregateUDF> {
@@ -40,7 +49,7 @@ fn fraction(args: &AccumulatorArgs) -> Result<f64> {
     }
 }
 
-fn percentile(mut values: Vec<f64>, fraction: f64) -> Option<f64> {
+fn percentile(values: &mut [f64], fraction: f64) -> Option<f64> {
     let position = fraction * values.len().checked_sub(1)? as f64;
     let (_, &mut low, above) = values.select_nth_unstable_by(position as usize, f64::total_cmp);
     let (high, weight) =
@@ -93,10 +102,7 @@ impl AggregateUDFImpl for Percentile {
         &self,
         args: AccumulatorArgs,
     ) -> Result<Box<dyn GroupsAccumulator>> {
-        Ok(Box::new(Groups {
-            fraction: fraction(&args)?,
-            lists: self.builtin.create_groups_accumulator(args)?,
-        }))
+        Ok(Box::new(Lists::new(Fraction(fraction(&args)?), DataType::Float64, DataType::Float64)))
     }
 
     fn supports_within_group_clause(&self) -> bool {
@@ -138,11 +144,7 @@ impl Accumulator for Single {
     }
 
     fn merge_batch(&mut self, state: &[ArrayRef]) -> Result<()> {
-        state[0]
-            .as_list::<i32>()
-            .iter()
-            .flatten()
-            .try_for_each(|values| self.update_batch(&[values]))
+        each_list(state).try_for_each(|values| self.update_batch(&[values]))
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
@@ -156,7 +158,7 @@ impl Accumulator for Single {
             values.sort_unstable_by(f64::total_cmp);
             values.dedup_by(|a, b| a == b || (a.is_nan() && b.is_nan()));
         }
-        Ok(percentile(values, self.fraction).into())
+        Ok(percentile(&mut values, self.fraction).into())
     }
 
     /// With the copy that evaluating makes.
@@ -165,48 +167,38 @@ impl Accumulator for Single {
     }
 }
 
-struct Groups {
-    lists: Box<dyn GroupsAccumulator>,
-    fraction: f64,
+#[derive(Debug)]
+struct Fraction(f64);
+
+impl Summary for Fraction {
+    const SHRINKS: bool = false;
+
+    fn unite(&self, runs: &Runs) -> Result<(Vec<usize>, ArrayRef)> {
+        let (mut all, read) = (Vec::with_capacity(runs.values()), reader(runs));
+        let lengths = runs.map(|runs| read(runs, &mut all));
+        Ok((lengths, Arc::new(Float64Array::from(all))))
+    }
+
+    fn results(&self, runs: &Runs) -> Result<ArrayRef> {
+        let (mut values, read) = (Vec::new(), reader(runs));
+        Ok(Arc::new(Float64Array::from(runs.map(|runs| {
+            values.clear();
+            read(runs, &mut values);
+            percentile(&mut values, self.0)
+        }))))
+    }
 }
 
-impl GroupsAccumulator for Groups {
-    fn update_batch(
-        &mut self,
-        values: &[ArrayRef],
-        groups: &[usize],
-        filter: Option<&BooleanArray>,
-        total: usize,
-    ) -> Result<()> {
-        self.lists.update_batch(values, groups, filter, total)
-    }
-
-    fn merge_batch(&mut self, state: &[ArrayRef], groups: &[usize], total: usize) -> Result<()> {
-        self.lists.merge_batch(state, groups, total)
-    }
-
-    fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
-        self.lists.state(emit)
-    }
-
-    fn evaluate(&mut self, emit: EmitTo) -> Result<ArrayRef> {
-        let state = self.state(emit)?;
-        let results = state[0]
-            .as_list::<i32>()
-            .iter()
-            .map(|values| percentile(floats(&values?).collect(), self.fraction));
-        Ok(Arc::new(Float64Array::from_iter(results)))
-    }
-
-    fn convert_to_state(
-        &self,
-        values: &[ArrayRef],
-        filter: Option<&BooleanArray>,
-    ) -> Result<Vec<ArrayRef>> {
-        self.lists.convert_to_state(values, filter)
-    }
-
-    fn size(&self) -> usize {
-        self.lists.size()
+/// Appends a group's values, and counts them.
+fn reader(runs: &Runs) -> impl Fn(&[Run], &mut Vec<f64>) -> usize {
+    let arrays = Vec::from_iter(runs.arrays.iter().map(AsArray::as_primitive::<Float64Type>));
+    move |runs, out| {
+        let count = runs.iter().map(|run| run.rows().len()).sum();
+        out.reserve(count);
+        for run in runs {
+            let values = &arrays[run.array as usize].values()[run.rows()];
+            out.extend(values.iter().copied().map(canonical_nan));
+        }
+        count
     }
 }

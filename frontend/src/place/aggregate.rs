@@ -2,27 +2,25 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
-use datafusion::common::{ColumnStatistics, ScalarValue};
-use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_expr::{Partitioning, PhysicalExprRef};
+use datafusion::physical_expr::Partitioning;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
+use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use wingmate_flight_proto::Result;
-use wingmate_flight_proto::plan::shape::{self, Monotone, time_bucket};
-
-use super::stage::{one_partition, partitions};
-use super::{
-    Placed, PlacedScan, Placer, Plan, Site, about, distinct_sets, in_required_order, statistics,
-    with_inputs,
-};
-use crate::plan::Access;
-use datafusion::physical_plan::projection::ProjectionExec;
+use wingmate_flight_proto::plan::shape::{self, Monotone};
 use wingmate_flight_proto::plan::{Ranking, operator};
+use wingmate_flight_proto::semantics::with_sorted_sets;
+
+use super::groups::{estimated_groups, estimated_listed_values};
+use super::stage::{one_partition, partitions};
+use super::{Placed, PlacedScan, Placer, Plan, Site, about, in_required_order, with_inputs};
+use crate::plan::Access;
 
 /// Merging this many groups from each node takes the frontend about as long as a shuffle takes to start.
 const MAX_GATHERED_GROUPS: f64 = 20_000.0;
-/// Likewise for shuffling them all, beside a stage that finds the contenders first.
+/// Likewise for the values in lists, such as those of a distinct count.
+const MAX_GATHERED_VALUES: f64 = 200_000.0;
+/// Likewise for shuffling all groups, beside a stage that finds the contenders first.
 const MAX_UNRANKED_GROUPS: f64 = 50_000.0;
 
 impl Placer<'_> {
@@ -54,26 +52,19 @@ impl Placer<'_> {
         };
 
         let is_fused = first.group_expr().is_single() && !ordered && is_scan(first.input());
-        let finish = |mode, input| {
-            let (keys, filters) = (last.group_expr().clone(), last.filter_expr().to_vec());
-            let calls = last.aggr_expr().iter().map(|call| match mode {
-                AggregateMode::Final if is_fused => {
-                    distinct_sets::merging(call, last.input_schema())
-                }
-                _ => Ok(Arc::clone(call)),
-            });
-            let calls = calls.collect::<Result<_, _>>()?;
-            Result::<Plan>::Ok(Arc::new(AggregateExec::try_new(
-                mode,
-                keys,
-                calls,
-                filters,
-                input,
-                last.input_schema(),
-            )?))
-        };
+        let finish = |mode, input| finishing(last, mode, input);
         let (keys, groups) = (last.group_expr().input_exprs(), estimated_groups(first));
-        let many = groups > MAX_GATHERED_GROUPS && !keys.is_empty();
+        let listed = estimated_listed_values(first);
+        let is_large = groups > MAX_GATHERED_GROUPS || listed > MAX_GATHERED_VALUES;
+        if is_large && keys.is_empty() && partial.site.groups_by(&[]) {
+            let plan = finish(AggregateMode::Final, one_partition(partial.plan))?;
+            return Ok(Some(Placed::single(self.gather(
+                Placed { plan, ..partial },
+                None,
+                None,
+            )?)));
+        }
+        let many = is_large && !keys.is_empty();
         let ranking =
             ranking.filter(|_| is_fused && groups > MAX_UNRANKED_GROUPS && !self.repeated);
         // One datanode's threads would otherwise merge all their groups in one of them.
@@ -98,11 +89,17 @@ impl Placer<'_> {
             partial = self.contenders(partial, ranking)?;
         }
         let Placed { plan, site } = match partitions(&partial.plan) {
-            _ if !local => self.shuffle(
-                partial,
-                keys,
-                format!("{} groups are too many to merge on the frontend", about(groups)),
-            )?,
+            _ if !local => {
+                let what = match groups > MAX_GATHERED_GROUPS {
+                    true => format!("{} groups", about(groups)),
+                    false => format!("{} values", about(listed)),
+                };
+                self.shuffle(
+                    partial,
+                    keys,
+                    format!("{what} are too many to merge on the frontend"),
+                )?
+            }
             1 => partial,
             threads => Placed {
                 plan: Arc::new(RepartitionExec::try_new(
@@ -114,6 +111,14 @@ impl Placer<'_> {
         };
         Ok(Some(Placed { plan: finish(AggregateMode::FinalPartitioned, plan)?, site }))
     }
+}
+
+/// The `last` step of an aggregate, in another mode and over another input.
+fn finishing(last: &AggregateExec, mode: AggregateMode, input: Plan) -> Result<Plan> {
+    let (keys, calls, filters) =
+        (last.group_expr().clone(), last.aggr_expr().to_vec(), last.filter_expr().to_vec());
+    let step = AggregateExec::try_new(mode, keys, calls, filters, input, last.input_schema())?;
+    Ok(with_sorted_sets(Arc::new(step))?)
 }
 
 /// Whether the files show that each value of some key is on one datanode, as a day is in daily partitions.
@@ -129,33 +134,4 @@ fn has_key_of_one_node(partial: &Plan) -> bool {
 fn is_scan(plan: &Plan) -> bool {
     operator::<Access>(plan).is_some()
         || (plan.is::<ProjectionExec>() && is_scan(plan.children()[0]))
-}
-
-fn estimated_groups(aggregate: &AggregateExec) -> f64 {
-    let Some(stats) = statistics(aggregate.input()) else { return f64::INFINITY };
-    let rows = stats.num_rows.get_value().map_or(f64::INFINITY, |&rows| rows as f64);
-    let schema = aggregate.input().schema();
-    let values = |key: &PhysicalExprRef| {
-        let column = |stats: &ColumnStatistics| {
-            let buckets =
-                time_bucket(key, &schema).and_then(|width| Some(span(stats)? / width as f64 + 1.0));
-            stats
-                .distinct_count
-                .get_value()
-                .map_or(rows, |&values| values as f64)
-                .min(buckets.unwrap_or(rows))
-        };
-        let inputs = collect_columns(key)
-            .iter()
-            .map(|input| column(&stats.column_statistics[input.index()]))
-            .product();
-        shape::max_values(key, &schema).map_or(inputs, |values| f64::min(values as f64, inputs))
-    };
-    aggregate.group_expr().input_exprs().iter().map(values).product::<f64>().min(rows)
-}
-
-/// The units of time between a column's bounds.
-fn span(stats: &ColumnStatistics) -> Option<f64> {
-    let units = |time: &ScalarValue| i64::try_from(time.cast_to(&DataType::Int64).ok()?).ok();
-    Some(units(stats.max_value.get_value()?)?.abs_diff(units(stats.min_value.get_value()?)?) as f64)
 }

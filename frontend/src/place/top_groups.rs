@@ -1,4 +1,4 @@
-//! Under `ORDER BY count or sum DESC LIMIT n`, shuffles only the groups that can be among the first.
+//! Under `ORDER BY an aggregate LIMIT n`, shuffles only the groups that can be among the first.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use wingmate_flight_proto::Result;
 use wingmate_flight_proto::plan::shape::{self, scalar_call};
-use wingmate_flight_proto::plan::{Contenders, Node, Nominate, Ranking};
+use wingmate_flight_proto::plan::{Amount, Contenders, Node, Nominate, Ranking};
 use wingmate_flight_proto::semantics::Scalar;
 
 use super::stage::partitions;
@@ -19,15 +19,16 @@ use super::{Placed, Placer, Plan, Site};
 
 const MAX_WANTED_GROUPS: usize = 10_000;
 
-/// The final aggregate whose groups a sort ranks by a count or a sum, and how.
+/// The final aggregate whose groups a sort ranks by one of its calls, and how.
 pub(super) fn ranked(sort: &SortExec) -> Option<(Plan, Ranking)> {
-    let first = Some(sort.expr().first()).filter(|first| first.options.descending)?;
+    let first = sort.expr().first();
     let groups = sort.fetch().filter(|&groups| groups <= MAX_WANTED_GROUPS)?;
     let (mut plan, mut column) = (sort.input(), compared_column(&first.expr)?);
     while !plan.is::<AggregateExec>() {
         column = match plan.downcast_ref::<ProjectionExec>() {
             Some(projection) => compared_column(&projection.expr()[column].expr)?,
-            None => keeps_the_greatest(plan.downcast_ref()?, column)?,
+            None if first.options.descending => keeps_the_greatest(plan.downcast_ref()?, column)?,
+            None => return None,
         };
         plan = plan.children()[0];
     }
@@ -38,9 +39,14 @@ pub(super) fn ranked(sort: &SortExec) -> Option<(Plan, Ranking)> {
     };
     let states = earlier.iter().map(|call| Some(call.state_fields().ok()?.len()));
     let amount = keys + states.sum::<Option<usize>>()?;
-    let ranking = Ranking { id: 0, keys, amount, nulls_first: first.options.nulls_first, groups };
-    (matches!(call.fun().name(), "count" | "sum") && !call.is_distinct())
-        .then(|| (Arc::clone(plan), ranking))
+    let by = match (call.fun().name(), first.options.descending) {
+        ("count" | "sum", true) if !call.is_distinct() => Amount::Sum,
+        ("max", true) => Amount::Max,
+        ("min", false) => Amount::Min,
+        _ => return None,
+    };
+    let nulls_first = first.options.nulls_first;
+    Some((Arc::clone(plan), Ranking { id: 0, keys, amount, by, nulls_first, groups }))
 }
 
 fn compared_column(expr: &PhysicalExprRef) -> Option<usize> {

@@ -1,29 +1,85 @@
 //! Chooses how `count(DISTINCT x)` and its like are computed.
 //!
-//! With few values, each datanode sends each group's set of them as its state. With many, the pairs
-//! of a group and a value become the groups of an inner aggregate, which can be shuffled.
+//! Where they fit in memory, each datanode sends each group's set of values as its state. Otherwise
+//! the pairs of a group and a value become the groups of an inner aggregate, which can be shuffled
+//! and spilled.
 
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, JoinConstraint, JoinType, NullEquality, Result};
+use datafusion::common::{Column, JoinConstraint, JoinType, NullEquality, Result, ScalarValue};
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{
-    Aggregate, Expr, ExprSchemable, Join, LogicalPlan, LogicalPlanBuilder, col, when,
+    Aggregate, Expr, ExprSchemable, Filter, Join, LogicalPlan, LogicalPlanBuilder, Projection,
+    SubqueryAlias, col, lit, when,
 };
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 use itertools::Itertools;
+use wingmate_flight_proto::semantics::has_sorted_sets;
 
+use super::Provider;
 use super::estimate::Estimate;
 
 pub const REPLACES: &str = "single_distinct_aggregation_to_group_by";
 
-const MAX_PAIRS_IN_STATES: f64 = (1 << 21) as f64;
+const MAX_HASHED_PAIRS: f64 = (1 << 21) as f64;
+/// One thread unites all of a group's sorted sets, so with few groups they must not be larger.
+const MAX_SORTED_PAIRS_PER_GROUP: f64 = (1 << 22) as f64;
+/// Sorted sets are held this many times over while they are sent and united.
+const SORTED_COPIES: f64 = 12.0;
+const SORTING_BYTES_PER_PAIR: f64 = 128.0;
 
 #[derive(Debug)]
 pub struct GroupManyDistinctValues {
     /// Sets cannot spill, so they must fit in a part of this.
     pub memory: usize,
+}
+
+impl GroupManyDistinctValues {
+    fn has_many(&self, aggregate: &Aggregate, call: &AggregateFunction) -> bool {
+        let (input, value) = (Estimate::of(&aggregate.input), &call.params.args[0]);
+        let pairs = input.groups(aggregate.group_expr.iter().chain([value]));
+        let Ok(data_type) = value.get_type(aggregate.input.schema()) else { return true };
+        let is_sorted = call.func.name() == "count" && has_sorted_sets(&data_type);
+        let (max_pairs, bytes_per_pair) = match stored_width(&aggregate.input, value) {
+            Some(width) if is_sorted => (
+                MAX_SORTED_PAIRS_PER_GROUP * input.groups(&aggregate.group_expr),
+                SORTING_BYTES_PER_PAIR + SORTED_COPIES * width,
+            ),
+            _ => (MAX_HASHED_PAIRS, if data_type.is_primitive() { 256.0 } else { 2048.0 }),
+        };
+        pairs > max_pairs.min(self.memory as f64 / bytes_per_pair)
+    }
+}
+
+/// About the bytes of a value, if its rows come straight from a table.
+fn stored_width(plan: &LogicalPlan, value: &Expr) -> Option<f64> {
+    let scan = match plan {
+        LogicalPlan::TableScan(scan) => scan,
+        LogicalPlan::Filter(Filter { input, .. })
+        | LogicalPlan::Projection(Projection { input, .. })
+        | LogicalPlan::SubqueryAlias(SubqueryAlias { input, .. }) => {
+            let column = match (plan, value) {
+                (LogicalPlan::Projection(projection), Expr::Column(column)) => {
+                    projection.expr[plan.schema().maybe_index_of_column(column)?].clone().unalias()
+                }
+                (_, Expr::Column(column)) => input
+                    .schema()
+                    .qualified_field(plan.schema().maybe_index_of_column(column)?)
+                    .into(),
+                // Only the type of any other value matters.
+                _ => lit(ScalarValue::try_from(value.get_type(plan.schema()).ok()?).ok()?),
+            };
+            return stored_width(input, &column);
+        }
+        _ => return None,
+    };
+    if value.get_type(plan.schema()).ok()?.is_primitive() {
+        return Some(size_of::<i64>() as f64);
+    }
+    let access = Provider::of(scan)?.access(scan.projection.as_ref(), &scan.filters).ok()?;
+    let column = access.output[plan.schema().maybe_index_of_column(value.try_as_col()?)?];
+    Some(access.column_statistics(column)?.bytes as f64 / access.relation.rows().max(1) as f64)
 }
 
 impl OptimizerRule for GroupManyDistinctValues {
@@ -43,15 +99,7 @@ impl OptimizerRule for GroupManyDistinctValues {
         config: &dyn OptimizerConfig,
     ) -> Result<Transformed<LogicalPlan>> {
         let LogicalPlan::Aggregate(aggregate) = &plan else { return Ok(Transformed::no(plan)) };
-        let has_many = |call: &AggregateFunction| {
-            let pairs = Estimate::of(&aggregate.input)
-                .groups(aggregate.group_expr.iter().chain(&call.params.args));
-            let is_fixed = |value: &Expr| {
-                value.get_type(aggregate.input.schema()).is_ok_and(|known| known.is_primitive())
-            };
-            let memory_per_pair = if call.params.args.iter().all(is_fixed) { 256 } else { 2048 };
-            pairs > MAX_PAIRS_IN_STATES.min((self.memory / memory_per_pair) as f64)
-        };
+        let has_many = |call: &AggregateFunction| self.has_many(aggregate, call);
         let calls = aggregate.aggr_expr.iter().map(|call| call.clone().unalias()).enumerate();
         let (large, others): (Vec<_>, Vec<_>) =
             calls.partition_map(|(position, call)| match call {

@@ -18,6 +18,7 @@ use datafusion::common::{DataFusionError, Result, ScalarValue, exec_datafusion_e
 use datafusion::logical_expr::{Accumulator, EmitTo, GroupsAccumulator};
 use datafusion_functions_aggregate_common::utils::Hashable;
 
+use crate::semantics::lists::each_list;
 use crate::semantics::scalar::{canonical_nan, canonical_nans};
 
 pub(super) trait Number: ArrowPrimitiveType + Debug + Send + Sync {}
@@ -124,16 +125,17 @@ impl<T: Number> Groups<T> {
         self.sums.resize(total, T::Native::ZERO);
         self.counts.resize(total, 0);
         // One flag for the batch keeps the loop short, so that its cache misses overlap.
+        let (held_sums, held_counts) = (&mut *self.sums, &mut *self.counts);
         let mut overflowed = false;
         let mut add_row = |row: usize| {
             let group = groups[row];
-            match self.sums[group].add_checked(sums[row]) {
-                Ok(sum) => self.sums[group] = sum,
+            match held_sums[group].add_checked(sums[row]) {
+                Ok(sum) => held_sums[group] = sum,
                 Err(_) => overflowed = true,
             }
-            self.counts[group] += counts.map_or(1, |counts| counts[row]);
+            held_counts[group] += counts.map_or(1, |counts| counts[row]);
         };
-        match rows {
+        match rows.filter(|rows| rows.null_count() > 0) {
             Some(rows) => rows.valid_indices().for_each(&mut add_row),
             None => (0..sums.len()).for_each(&mut add_row),
         }
@@ -259,11 +261,7 @@ impl<T: Number> Accumulator for Distinct<T> {
     }
 
     fn merge_batch(&mut self, state: &[ArrayRef]) -> Result<()> {
-        state[0]
-            .as_list::<i32>()
-            .iter()
-            .flatten()
-            .try_for_each(|values| self.update_batch(&[values]))
+        each_list(state).try_for_each(|values| self.update_batch(&[values]))
     }
 
     fn state(&mut self) -> Result<Vec<ScalarValue>> {
