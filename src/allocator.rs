@@ -14,18 +14,19 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const MIN_BUDGET: u64 = 160 << 20;
 /// About the fastest that a process can touch new memory.
 const BYTES_PER_MILLISECOND: u64 = 8 << 20;
+const KEPT_MILLISECONDS: std::ffi::c_long = 10_000;
 
 /// Freed memory is kept for some seconds, as using it again is fast. From when the process outgrows
 /// its `budget` until it is well below, it is given back at once. Only Linux says how much is resident.
 pub fn keep_below(budget: u64) {
-    let (budget, usual_delay) = (budget.max(MIN_BUDGET), mimalloc::option_get(PURGE_DELAY));
+    let budget = budget.max(MIN_BUDGET);
     thread::spawn(move || {
         while let Some(resident) = resident() {
             if resident > budget {
                 mimalloc::collect(true);
                 mimalloc::option_set(PURGE_DELAY, 0);
             } else if resident < budget / 4 * 3 {
-                mimalloc::option_set(PURGE_DELAY, usual_delay);
+                mimalloc::option_set(PURGE_DELAY, KEPT_MILLISECONDS);
             }
             let room = budget.saturating_sub(resident);
             thread::sleep(Duration::from_millis((room / BYTES_PER_MILLISECOND).clamp(5, 1000)));

@@ -4,10 +4,11 @@
 //! same. The table is then decoded into DataFusion's partial states, and a `roll_up` merges those:
 //! first the thread's own, then all threads'.
 
+mod calls;
 mod codes;
 mod contenders;
-mod distinct;
 mod fused;
+mod grouping_sets;
 mod groups;
 mod keys;
 mod listed;
@@ -25,17 +26,19 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Schema, SchemaRef};
 pub use contenders::{Electing, HeldStates, Nominating};
 use datafusion::common::Result;
+use datafusion::execution::TaskContext;
+use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::GroupsAccumulator;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExprRef};
 use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::aggregates::AggregateExec;
-use distinct::DistinctPairs;
 pub use fused::AggregateScan;
+pub use grouping_sets::ExpandSets;
 use itertools::Itertools;
 pub use merge::MergeGroups;
 pub use partial::GroupRows;
-use wingmate_flight_proto::plan::shape;
+use wingmate_flight_proto::plan::{Operator, shape};
 use wingmate_kernels::KeyIndex;
 
 use crate::scan::Segment;
@@ -62,10 +65,9 @@ struct Call {
 }
 
 impl Aggregates {
-    /// Grouping sets, and aggregates that depend on the order of rows, stay with DataFusion.
+    /// Aggregates that depend on the order of rows stay with DataFusion.
     pub fn supports(aggregate: &AggregateExec) -> bool {
-        aggregate.group_expr().is_single()
-            && *aggregate.input_order_mode() == InputOrderMode::Linear
+        *aggregate.input_order_mode() == InputOrderMode::Linear
             && aggregate.limit_options().is_none()
             && aggregate.aggr_expr().iter().all(|function| function.order_bys().is_empty())
     }
@@ -99,7 +101,8 @@ impl Aggregates {
 
     /// For an operator that groups decoded rows. `None` unless the kernels' index takes the keys.
     fn indexed(aggregate: &AggregateExec, state_schema: SchemaRef) -> Option<Arc<Self>> {
-        let keys = &state_schema.fields()[..aggregate.group_expr().num_group_exprs()];
+        let group_by = Some(aggregate.group_expr()).filter(|group_by| group_by.is_single())?;
+        let keys = &state_schema.fields()[..group_by.num_group_exprs()];
         KeyIndex::new(keys.iter().map(|key| key.data_type().clone()).collect())?;
         Self::new(aggregate, state_schema, |expr| Ok(Arc::clone(expr))).ok().map(Arc::new)
     }
@@ -121,6 +124,11 @@ impl Aggregates {
         });
         keys.chain(arguments).unique().collect()
     }
+}
+
+/// A reservation for an operator that frees memory when it is refused more.
+fn reservation<O: Operator>(context: &TaskContext) -> MemoryReservation {
+    MemoryConsumer::new(O::NAME).with_can_spill(true).register(context.memory_pool())
 }
 
 impl Call {
@@ -155,11 +163,6 @@ impl Call {
     }
 
     fn accumulator(&self) -> Result<Box<dyn GroupsAccumulator>> {
-        if self.counts_distinct()
-            && let Some(pairs) = DistinctPairs::new(self.function.state_fields()?[0].data_type())
-        {
-            return Ok(Box::new(pairs));
-        }
         if self.function.groups_accumulator_supported() {
             return self.function.create_groups_accumulator();
         }

@@ -21,7 +21,7 @@ use wingmate_flight_proto::ticket::{self, ScanReport};
 use wingmate_flight_proto::write::Sink;
 
 use crate::aggregate::{
-    AggregateScan, Aggregates, Electing, GroupRows, HeldStates, MergeGroups, Nominating,
+    AggregateScan, Aggregates, Electing, ExpandSets, GroupRows, HeldStates, MergeGroups, Nominating,
 };
 use crate::check_store;
 use crate::files::Files;
@@ -59,7 +59,7 @@ impl Rewriter {
     }
 
     fn replacement(&mut self, plan: &Plan) -> Result<Option<Plan>> {
-        let partitions = plan.output_partitioning().partition_count();
+        let partitions = partitions(plan);
         if let Some(scan) = operator::<Scan>(plan) {
             check_store(&self.files.storage, scan.part.store)?;
             let keys = scan
@@ -107,30 +107,15 @@ impl Rewriter {
         else {
             return Ok(None);
         };
-        let fused = match aggregate.mode() {
-            AggregateMode::Partial => match fuse_partial(aggregate)? {
-                None => return Ok(GroupRows::replacing(aggregate)),
-                fused => fused,
-            },
-            AggregateMode::Final | AggregateMode::FinalPartitioned
-                if !aggregate.group_expr().is_empty() =>
-            {
-                let mut input = aggregate.input();
-                while input.is::<RepartitionExec>() || input.is::<CoalescePartitionsExec>() {
-                    input = input.children()[0];
-                }
-                match operator::<AggregateScan>(input) {
-                    Some(partial)
-                        if input.output_partitioning().partition_count() == partitions =>
-                    {
-                        Some(partial.completed(aggregate))
-                    }
-                    _ => return Ok(MergeGroups::replacing(aggregate)),
-                }
+        match aggregate.mode() {
+            AggregateMode::Partial => {
+                Ok(fuse_partial(aggregate)?.or_else(|| GroupRows::replacing(aggregate)))
             }
-            _ => None,
-        };
-        Ok(fused.map(|fused| Node::plan(fused, Vec::new(), plan.schema(), partitions)))
+            AggregateMode::Final | AggregateMode::FinalPartitioned => {
+                Ok(fuse_final(aggregate).or_else(|| MergeGroups::replacing(aggregate)))
+            }
+            _ => Ok(None),
+        }
     }
 
     fn shared_keys(&mut self, id: usize) -> SharedKeys {
@@ -138,11 +123,27 @@ impl Rewriter {
     }
 }
 
-fn fuse_partial(aggregate: &AggregateExec) -> Result<Option<AggregateScan>> {
+fn fuse_partial(aggregate: &AggregateExec) -> Result<Option<Plan>> {
     let Some((scanner, outputs)) = scan_below(aggregate.input())? else { return Ok(None) };
+    let (schema, threads) = (ExpandSets::input_schema(aggregate), partitions(aggregate.input()));
     let aggregates =
-        Aggregates::new(aggregate, aggregate.schema(), |expr| substitute(expr, &outputs))?;
-    Ok(Some(AggregateScan::new(scanner, aggregates)))
+        Aggregates::new(aggregate, Arc::clone(&schema), |expr| substitute(expr, &outputs))?;
+    let states = Node::plan(AggregateScan::new(scanner, aggregates), Vec::new(), schema, threads);
+    ExpandSets::over(aggregate, states).map(Some)
+}
+
+fn fuse_final(last: &AggregateExec) -> Option<Plan> {
+    let (mut input, threads) = (last.input(), last.properties().partitioning.partition_count());
+    while input.is::<RepartitionExec>() || input.is::<CoalescePartitionsExec>() {
+        input = input.children()[0];
+    }
+    let partial = operator::<AggregateScan>(input)?;
+    (!last.group_expr().is_empty() && partitions(input) == threads)
+        .then(|| Node::plan(partial.completed(last), Vec::new(), last.schema(), threads))
+}
+
+fn partitions(plan: &Plan) -> usize {
+    plan.output_partitioning().partition_count()
 }
 
 /// Tells the scan under a top-N which rows cannot be among the first.

@@ -2,6 +2,7 @@
 
 mod filter;
 mod join_keys;
+mod like;
 mod numbers;
 mod rows;
 mod segment;
@@ -17,7 +18,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 pub use join_keys::{KeyCollector, SharedKeys};
-pub use numbers::{Number, Numbers, Value};
+pub use numbers::{Number, Numbers, Value, rounding, scaled};
 use parking_lot::Mutex;
 pub use rows::RowScan;
 use segment::Outline;

@@ -1,5 +1,7 @@
 //! One column of one segment.
 
+use std::sync::Arc;
+
 use arrow::array::ArrayRef;
 use arrow::buffer::NullBuffer;
 use arrow::error::ArrowError;
@@ -7,12 +9,14 @@ use arrow::error::ArrowError;
 use crate::lanes::{Codes, Lane, Lanes, each_width};
 use crate::scatter::set_bits;
 use crate::simd::vectorized;
-use crate::{BLOCK_ROWS, Domain, Mask};
+use crate::{BLOCK_ROWS, CodeSet, Domain, Mask};
 
 #[derive(Debug)]
 pub struct Column {
-    domain: Domain,
+    pub(crate) domain: Domain,
     rows: usize,
+    /// The rows that are not NULL, so that telling them takes no pass over wide codes.
+    valid: Option<Arc<Mask>>,
     pub(crate) codes: Codes,
     /// The least and greatest code of each block.
     pub(crate) block_bounds: Vec<(u64, u64)>,
@@ -29,7 +33,6 @@ impl Column {
         let (rows, mut codes) = (values.len(), Codes::zeroed(values.len(), domain.last));
         each_width!(Codes, &mut codes, lanes => {
             vectorized!(_ => {
-
                 for (lane, &value) in lanes.iter_mut().zip(values) {
                     *lane = Lane::wrap(code(value));
                 }
@@ -39,7 +42,13 @@ impl Column {
         let block_bounds = each_width!(Codes, &codes, lanes => {
             lanes[..rows].chunks(BLOCK_ROWS).map(bounds).collect()
         });
-        Self { domain, rows, codes, block_bounds }
+        let mut column = Self { domain, rows, valid: None, codes, block_bounds };
+        if column.domain.nullable {
+            let mut valid = Mask::all(rows);
+            column.keep(&CodeSet::from_ranges([(1, 1 << 64)]), &mut valid);
+            column.valid = Some(Arc::new(valid));
+        }
+        column
     }
 
     pub fn domain(&self) -> &Domain {
@@ -50,10 +59,16 @@ impl Column {
         self.rows
     }
 
+    /// The rows whose code is not NULL's; `None` for all.
+    pub fn valid(&self) -> Option<&Arc<Mask>> {
+        self.valid.as_ref()
+    }
+
     /// The memory that the column holds.
     pub fn bytes(&self) -> usize {
         size_of::<Self>()
             + self.codes.bytes()
+            + self.valid.as_ref().map_or(0, |valid| size_of_val(&*valid.words))
             + size_of_val(&*self.block_bounds)
             + self.domain.bytes()
     }

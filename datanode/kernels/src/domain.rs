@@ -27,6 +27,8 @@ pub struct Domain {
 pub enum Values {
     /// `base + step * code`: booleans, integers, decimals, dates and times.
     Steps { base: i128, step: u64 },
+    /// `(base + step * code) / denominator`: doubles that were written with a few decimals.
+    Fractions { base: i64, step: i64, denominator: f64 },
     /// See [`float_code`].
     Floats,
     /// The entry at the code's position. Entries are distinct and ascending.
@@ -42,6 +44,10 @@ impl PartialEq for Values {
             (Self::Steps { base, step }, Self::Steps { base: b, step: s }) => {
                 (base, step) == (b, s)
             }
+            (
+                Self::Fractions { base, step, denominator },
+                Self::Fractions { base: b, step: s, denominator: d },
+            ) => (base, step, denominator) == (b, s, d),
             (Self::Floats, Self::Floats) => true,
             (Self::Dictionary(a), Self::Dictionary(b)) => Arc::ptr_eq(a, b) || a == b,
             (Self::Unordered(a), Self::Unordered(b)) => Arc::ptr_eq(a, b),
@@ -92,6 +98,10 @@ impl Domain {
                 Arc::new(Float32Array::new(floats().map(|value| value as f32).collect(), nulls()))
             }
             (Values::Floats, _) => Arc::new(Float64Array::new(floats().collect(), nulls())),
+            (&Values::Fractions { base, step, denominator }, _) => {
+                let value = |&code: &u64| (base + step * code as i64) as f64 / denominator;
+                Arc::new(Float64Array::new(codes.iter().map(value).collect(), nulls()))
+            }
             (&Values::Steps { base, step }, data_type) => {
                 let value =
                     |code: u64| base.wrapping_add((u128::from(code) * u128::from(step)) as i128);
@@ -111,7 +121,9 @@ impl Domain {
         match &self.values {
             _ if self.last >= limit as u64 => None,
             Values::Dictionary(entries) => Some(Arc::clone(entries)),
-            Values::Steps { .. } => self.decode((0..=self.last).collect()).ok(),
+            Values::Steps { .. } | Values::Fractions { .. } => {
+                self.decode((0..=self.last).collect()).ok()
+            }
             Values::Floats | Values::Unordered(_) => None,
         }
     }
@@ -121,7 +133,7 @@ impl Domain {
             Values::Dictionary(entries) | Values::Unordered(entries) => {
                 entries.get_array_memory_size()
             }
-            Values::Steps { .. } | Values::Floats => 0,
+            Values::Steps { .. } | Values::Fractions { .. } | Values::Floats => 0,
         }
     }
 }

@@ -4,22 +4,32 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{ArrowNativeType, DataType};
+use arrow::datatypes::{ArrowNativeType, DataType, Float64Type};
 use arrow::error::ArrowError;
 
 use crate::column::extremes;
 use crate::dictionary::Dictionary;
 use crate::domain::each_integer_type;
 use crate::simd::vectorized;
-use crate::{BLOCK_ROWS, Column, Domain, Values, float_code};
+use crate::{BLOCK_ROWS, Column, Domain, MAX_NUMERATOR, Values, float_code};
 
 /// A dictionary of numbers pays only while its codes are much narrower than the numbers.
 const MAX_NUMBER_ENTRIES: usize = u16::MAX as usize;
+
+const DENOMINATORS: [f64; 7] = [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6];
+/// Fewer doubles are left as they are, so that a small table's sums round as its users expect.
+const MIN_FRACTIONS: usize = 1024;
 
 impl Column {
     /// Encodes an array of any type. It must have fewer than 2^32 rows.
     pub fn encode(array: &ArrayRef) -> Result<Self, ArrowError> {
         let data_type = array.data_type();
+        if let Some(fractions) = fractions(array) {
+            return match fractions.domain().last > u16::MAX.into() {
+                true => fractions.with_dictionary(u8::MAX.into()),
+                false => Ok(fractions),
+            };
+        }
         if let Some(numbers) = Self::encode_numbers(array) {
             return match data_type.is_floating() || numbers.is_scattered() {
                 true => numbers.with_dictionary(MAX_NUMBER_ENTRIES.min(array.len() / 2)),
@@ -89,6 +99,45 @@ fn integers<N: ArrowNativeType + Ord + Into<i128>>(
     Some(Column::new(domain, &values, nulls, move |value| {
         first_code + step.quotient(offset(value))
     }))
+}
+
+/// `None` unless every value is the double nearest to a short decimal, in a narrow range.
+fn fractions(array: &ArrayRef) -> Option<Column> {
+    let floats =
+        array.as_primitive_opt::<Float64Type>().filter(|_| array.len() >= MIN_FRACTIONS)?;
+    let mut values = Cow::from(&**floats.values());
+    if let Some(nulls) = array.nulls() {
+        (!nulls.inner()).set_indices().for_each(|row| values.to_mut()[row] = 0.0);
+    }
+    let mut numerators = Vec::with_capacity(values.len());
+    let denominator = DENOMINATORS.into_iter().find(|&denominator| {
+        numerators.clear();
+        values.chunks(BLOCK_ROWS).all(|block| {
+            let start = numerators.len();
+            numerators.resize(start + block.len(), 0);
+            scale_exactly(block, denominator, &mut numerators[start..])
+        })
+    })?;
+    let mut column = integers(array, &numerators)?;
+    let Values::Steps { base, step } = column.domain.values else { return None };
+    column.domain.values = Values::Fractions { base: base as i64, step: step as i64, denominator };
+    (column.domain.last <= u32::MAX.into()).then_some(column)
+}
+
+/// Whether each of the `numerators`, divided by `denominator`, gives its value back bit for bit.
+fn scale_exactly(values: &[f64], denominator: f64, numerators: &mut [i64]) -> bool {
+    // Adding this rounds a double, and leaves the integer in its low bits.
+    const ROUNDER: f64 = (3u64 << 51) as f64;
+    vectorized!(_ => {
+        let mut exact = true;
+        for (&value, numerator) in values.iter().zip(&mut *numerators) {
+            let shifted = value * denominator + ROUNDER;
+            let whole = shifted - ROUNDER;
+            *numerator = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i64;
+            exact &= ((whole / denominator).to_bits() == value.to_bits()) & (whole.abs() < MAX_NUMERATOR as f64);
+        }
+        exact
+    })
 }
 
 fn floats<F: Copy + Into<f64>>(array: &ArrayRef, values: &[F]) -> Column {

@@ -4,12 +4,29 @@ use fearless_simd::{mask8x64, prelude::*, u8x64};
 
 use crate::lanes::{Codes, Lane, Lanes, each_width};
 use crate::mask::set_bits;
-use crate::program::Op;
+use crate::program::{MAX_DIVIDEND, Op};
 use crate::simd::{prefetch_next_block, vectorized};
-use crate::{BLOCK_ROWS, FloatOp, Int, Program, Rounding, SimdLevel, float_code, float_from_code};
+use crate::{
+    BLOCK_ROWS, FloatOp, Function, Int, Program, Rounding, SimdLevel, float_code, float_from_code,
+};
 
 /// From 2^52 on, a double's low bits are its integer value: conversions that vectorise anywhere.
 const INTEGERS: f64 = (1u64 << 52) as f64;
+
+/// Expands the body once for each rounding, as a loop that tests which it is would not vectorise.
+macro_rules! each_rounding {
+    ($rounding:expr, $constant:ident => $body:expr) => {
+        each_rounding!($rounding, $constant, $body, Down, Up, TowardZero, Nearest)
+    };
+    ($rounding:expr, $constant:ident, $body:expr, $($variant:ident),*) => {
+        match $rounding {
+            $(Rounding::$variant => {
+                const $constant: Rounding = Rounding::$variant;
+                $body
+            })*
+        }
+    };
+}
 
 /// Computes nodes on demand, each at most once for a block.
 pub(crate) struct Evaluator<'a> {
@@ -115,6 +132,12 @@ impl<'a> Evaluator<'a> {
                     each_width!(Codes, &mut out, out => overwrite(flags, lanes, then, out))
                 })
             }
+            Op::Filled(value, filler) => {
+                self.compute(value.node);
+                each_width!(Lanes, self.lanes(value.node), lanes => {
+                    each_width!(Codes, &mut out, out => fill_nulls(lanes, value, filler, out))
+                })
+            }
             Op::Lookup(codes, ref table) => {
                 self.compute(codes);
                 each_width!(Lanes, self.lanes(codes), codes => look_up(codes, &table.0.codes, &mut out))
@@ -131,7 +154,11 @@ impl<'a> Evaluator<'a> {
                     (self.lanes(value).float_bits(), self.program.nodes[node].last);
                 each_width!(Codes, &mut out, out => round(floats, rounding, low, last, out))
             }
-            Op::IntToFloat(..) | Op::CodeToFloat(_) | Op::FloatToCode(_) | Op::Float(..) => {
+            Op::IntToFloat(..)
+            | Op::CodeToFloat(_)
+            | Op::FloatToCode(_)
+            | Op::Float(..)
+            | Op::Function(..) => {
                 let Codes::U64(out) = &mut out else { unreachable!("floats are 64 bits wide") };
                 self.float(op, out);
             }
@@ -159,7 +186,9 @@ impl<'a> Evaluator<'a> {
             }
             Op::CodeToFloat(codes) => {
                 self.compute(codes);
-                map(self.lanes(codes).float_bits(), out, |code| float_from_code(code).to_bits())
+                map(self.lanes(codes).float_bits(), out, |code| {
+                    if code == 0 { 0 } else { float_from_code(code).to_bits() }
+                })
             }
             Op::FloatToCode(value) => {
                 self.compute(value);
@@ -169,11 +198,26 @@ impl<'a> Evaluator<'a> {
                 self.compute(a);
                 self.compute(b);
                 let (a, b) = (self.lanes(a).float_bits(), self.lanes(b).float_bits());
+                // A loop for each, or none would vectorise.
+                use FloatOp::{Add, Divide, Multiply, Subtract};
                 match op {
-                    FloatOp::Add => zip_floats(a, b, out, |a, b| a + b),
-                    FloatOp::Subtract => zip_floats(a, b, out, |a, b| a - b),
-                    FloatOp::Multiply => zip_floats(a, b, out, |a, b| a * b),
-                    FloatOp::Divide => zip_floats(a, b, out, |a, b| a / b),
+                    Add => zip_floats(a, b, out, |a, b| Add.apply(a, b)),
+                    Subtract => zip_floats(a, b, out, |a, b| Subtract.apply(a, b)),
+                    Multiply => zip_floats(a, b, out, |a, b| Multiply.apply(a, b)),
+                    Divide => zip_floats(a, b, out, |a, b| Divide.apply(a, b)),
+                }
+            }
+            Op::Function(function, value) => {
+                self.compute(value);
+                let floats = self.lanes(value).float_bits();
+                let bits =
+                    |function: Function, bits| function.apply(f64::from_bits(bits)).to_bits();
+                match function {
+                    Function::Abs => map(floats, out, |value| bits(Function::Abs, value)),
+                    Function::Sqrt => map(floats, out, |value| bits(Function::Sqrt, value)),
+                    Function::Round(rounding) => each_rounding!(rounding, ROUNDING => {
+                        map(floats, out, |value| bits(Function::Round(ROUNDING), value))
+                    }),
                 }
             }
             _ => unreachable!("not an operation on floats"),
@@ -271,13 +315,39 @@ fn map<I: Lane>(lanes: &[I], out: &mut [u64], function: impl Fn(u64) -> u64) {
 fn divide<I: Lane, O: Lane>(lanes: &[I], dividend: Int, divisor: u64, out: &mut [O]) {
     let (step, base, inverse) = (dividend.step as u64, dividend.base as u64, 1.0 / divisor as f64);
     for_each_row(lanes, out, move |code, out| {
-        let value =
-            f64::from_bits(code.into().wrapping_mul(step).wrapping_add(base) | INTEGERS.to_bits())
-                - INTEGERS;
-        // Half a unit up keeps the quotient clear of whole numbers; half down makes rounding a floor.
-        let floor = (value + 0.5) * inverse - 0.5 + 1.5 * INTEGERS;
-        *out = O::wrap(floor.to_bits() - (1.5 * INTEGERS).to_bits());
+        *out = O::wrap(quotient(code.into().wrapping_mul(step).wrapping_add(base), inverse));
     });
+}
+
+/// For a dividend below [`MAX_DIVIDEND`], and the inverse of the divisor.
+#[inline(always)]
+fn quotient(dividend: u64, inverse: f64) -> u64 {
+    let value = f64::from_bits(dividend | INTEGERS.to_bits()) - INTEGERS;
+    // Half a unit up keeps the quotient clear of whole numbers; half down makes rounding a floor.
+    let floor = (value + 0.5) * inverse - 0.5 + 1.5 * INTEGERS;
+    floor.to_bits().wrapping_sub((1.5 * INTEGERS).to_bits())
+}
+
+/// `packed / below % size` for each of `packed`, which are all less than `end`.
+pub fn digits(packed: &[u64], end: u128, below: u128, size: u128) -> Vec<u64> {
+    let mut digits = packed.to_vec();
+    if size == end {
+        return digits;
+    }
+    if end >= MAX_DIVIDEND as u128 {
+        let below = u64::try_from(below).ok();
+        let digit = |packed| below.map_or(0, |below| packed / below % size as u64);
+        digits.iter_mut().for_each(|packed| *packed = digit(*packed));
+        return digits;
+    }
+    let inverses = [below, size].map(|divisor| 1.0 / divisor as f64);
+    vectorized!(_ => {
+        for digit in &mut digits {
+            let above = quotient(*digit, inverses[0]);
+            *digit = above.wrapping_sub(quotient(above, inverses[1]).wrapping_mul(size as u64));
+        }
+    });
+    digits
 }
 
 fn overwrite<I: Lane, O: Lane>(flags: &[u8], lanes: &[I], value: Int, out: &mut [O]) {
@@ -314,14 +384,17 @@ fn round<O: Lane>(floats: &[u64], rounding: Rounding, low: f64, last: u64, out: 
         let offset = rounding.apply(f64::from_bits(bits)) - low;
         O::wrap((offset + INTEGERS).to_bits().wrapping_sub(INTEGERS.to_bits()).min(last))
     };
-    // A loop for each, or none would vectorise.
-    use Rounding::{Down, Nearest, TowardZero, Up};
-    match rounding {
-        Down => for_each_row(floats, out, move |bits, out| *out = code(Down, bits)),
-        Up => for_each_row(floats, out, move |bits, out| *out = code(Up, bits)),
-        TowardZero => for_each_row(floats, out, move |bits, out| *out = code(TowardZero, bits)),
-        Nearest => for_each_row(floats, out, move |bits, out| *out = code(Nearest, bits)),
-    }
+    each_rounding!(rounding, ROUNDING => {
+        for_each_row(floats, out, move |bits, out| *out = code(ROUNDING, bits))
+    })
+}
+
+fn fill_nulls<I: Lane, O: Lane>(lanes: &[I], value: Int, filler: u64, out: &mut [O]) {
+    let [step, base, filler] = [value.step as u64, value.base as u64, filler].map(O::wrap);
+    for_each_row(lanes, out, move |code, out| {
+        let value = O::wrap(code.into()).mul_wrapping(step).add_wrapping(base);
+        *out = if code == I::ZERO { filler } else { value };
+    });
 }
 
 fn fill(out: &mut Codes, len: usize, code: u64) {
@@ -329,6 +402,7 @@ fn fill(out: &mut Codes, len: usize, code: u64) {
 }
 
 fn look_up<I: Lane>(codes: &[I], table: &Codes, out: &mut Codes) {
+    codes.as_chunks().0.iter().for_each(prefetch_next_block);
     match (table, out) {
         (Codes::U8(table), Codes::U8(out)) => gather(codes, table, out),
         (Codes::U16(table), Codes::U16(out)) => gather(codes, table, out),

@@ -60,6 +60,11 @@ impl Column {
     /// lie neither wholly inside the set nor wholly outside.
     pub fn keep(&self, set: &CodeSet, mask: &mut Mask) {
         let last = self.domain().last;
+        match (self.valid(), set.overlapping(0, last)) {
+            (Some(valid), [(0, 0)]) => return mask.subtract(valid),
+            (Some(valid), &[(1, end)]) if end >= last => return mask.intersect(valid),
+            _ => {}
+        }
         let mut table = None;
         for (block, words) in mask.words.chunks_mut(BLOCK_WORDS).enumerate() {
             let (low, high) = self.block_bounds[block];

@@ -4,13 +4,16 @@
 //! word counts rows in its top bits and holds one narrow sum below them: the usual `count` and
 //! `sum` are then a single addition. What overflows a word moves to a 128-bit side table.
 
+mod lists;
 mod update;
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::RangeInclusive;
+
+use lists::{Lists, append_distinct};
 
 use crate::hash_slots::HashSlots;
-use crate::mask::set_bits;
+use crate::mask::{set_bits, word_at};
 use crate::{Float, Int, Mask, Moments};
 
 /// How a key finds its group.
@@ -39,6 +42,12 @@ pub enum Measure {
         pair: Int,
         codes: usize,
     },
+    /// The codes of the rows whose flag is 1: all of them, or each once.
+    Listed {
+        code: Int,
+        flags: Int,
+        distinct: bool,
+    },
 }
 
 /// Where and how a measure is kept.
@@ -49,6 +58,7 @@ struct Place {
     base: i128,
     bits: u32,
     bitmap: Vec<u64>,
+    lists: Lists,
 }
 
 pub struct GroupTable {
@@ -78,7 +88,7 @@ impl Place {
             }
             base = low - ((1 << bits) - 1 - (high - low)).max(0) / 2;
         }
-        Self { measure, word: 0, base, bits, bitmap: Vec::new() }
+        Self { measure, word: 0, base, bits, bitmap: Vec::new(), lists: Lists::default() }
     }
 
     fn accepts(&self, measure: &Measure) -> bool {
@@ -89,6 +99,7 @@ impl Place {
                 self.base <= low && high - self.base < 1 << self.bits
             }
             (FloatSum(_), FloatSum(_)) | (Moments { .. }, Moments { .. }) => true,
+            (Listed { distinct: held, .. }, Listed { distinct, .. }) => held == *distinct,
             (Distinct { codes: held, .. }, Distinct { codes, .. }) => held == *codes,
             _ => false,
         }
@@ -101,6 +112,18 @@ impl Place {
 }
 
 impl Measure {
+    /// The nodes that it reads.
+    fn nodes(self) -> [usize; 2] {
+        match self {
+            Self::Sum(value) | Self::Max(value) | Self::Distinct { pair: value, .. } => {
+                [value.node, 0]
+            }
+            Self::FloatSum(value) => [value.0, 0],
+            Self::Moments { value, flags } => [value.0, flags.node],
+            Self::Listed { code, flags, .. } => [code.node, flags.node],
+        }
+    }
+
     /// Whether a table can hold the measure at all: an integer must range over at most 64 bits.
     pub fn is_supported(&self) -> bool {
         Place::new(*self).accepts(self)
@@ -119,13 +142,15 @@ impl GroupTable {
         let mut words_per_group = 1;
         for (_, place) in places.iter_mut().enumerate().filter(|(index, _)| Some(*index) != packed)
         {
-            if let Measure::Distinct { codes, .. } = place.measure {
-                place.bitmap = vec![0; (groups * codes).div_ceil(64)];
-                continue;
-            }
             place.word = words_per_group;
-            words_per_group +=
-                if matches!(place.measure, Measure::Moments { .. }) { Moments::WORDS } else { 1 };
+            match place.measure {
+                Measure::Distinct { codes, .. } => {
+                    place.bitmap = vec![0; (groups * codes).div_ceil(64)]
+                }
+                Measure::Listed { .. } => {}
+                Measure::Moments { .. } => words_per_group += Moments::WORDS,
+                _ => words_per_group += 1,
+            }
         }
         let words = vec![0; groups * words_per_group];
         Self { hashed, marks, words, words_per_group, places, packed, overflowed: BTreeMap::new() }
@@ -143,6 +168,7 @@ impl GroupTable {
         let marks = self.marks.as_ref().map_or(0, |marks| marks.words.len());
         8 * (self.words.capacity() + marks + bitmaps + overflowed)
             + self.hashed.as_ref().map_or(0, HashSlots::bytes)
+            + self.places.iter().map(|place| place.lists.bytes()).sum::<usize>()
     }
 
     fn count_shift(&self) -> u32 {
@@ -150,10 +176,15 @@ impl GroupTable {
     }
 }
 
-/// Reading the totals. Each method takes ascending slots from [`Self::occupied`].
+/// Reading the totals. Each method takes ascending slots from [`Self::close`].
 impl GroupTable {
-    /// The slots that have rows, ascending.
-    pub fn occupied(&self) -> Vec<u32> {
+    /// Ends the adding of rows, and returns the slots that have some, ascending.
+    pub fn close(&mut self) -> Vec<u32> {
+        for place in &mut self.places {
+            if let Measure::Listed { .. } = place.measure {
+                place.lists.sort(self.words.len() / self.words_per_group);
+            }
+        }
         if let Some(marks) = &self.marks {
             return marks.clone().pop_front(marks.count());
         }
@@ -214,26 +245,24 @@ impl GroupTable {
         slots.iter().map(|&slot| Moments::read(&self.words[first(slot)..])).collect()
     }
 
-    /// Appends to `out` the codes in `among` that a [`Measure::Distinct`] has seen in one slot.
-    pub fn distinct_codes(
-        &self,
-        measure: usize,
-        slot: u32,
-        among: Range<usize>,
-        out: &mut Vec<u64>,
-    ) {
-        let Place { measure: Measure::Distinct { codes, .. }, bitmap, .. } = &self.places[measure]
-        else {
-            return;
-        };
-        let start = slot as usize * codes;
-        let wanted = start + among.start..start + among.end;
-        for (index, &word) in
-            bitmap.iter().enumerate().take(wanted.end.div_ceil(64)).skip(start / 64)
-        {
-            let bits =
-                set_bits(word).map(|bit| index * 64 + bit).filter(|bit| wanted.contains(bit));
-            out.extend(bits.map(|bit| (bit - start) as u64));
+    /// Appends to `out` the codes in `among` that a [`Measure::Distinct`] or [`Measure::Listed`] has
+    /// seen in one slot. Distinct ones are ascending.
+    pub fn codes(&self, measure: usize, slot: u32, among: RangeInclusive<u64>, out: &mut Vec<u64>) {
+        let (Place { measure, bitmap, lists, .. }, slot) = (&self.places[measure], slot as usize);
+        match *measure {
+            Measure::Listed { distinct: true, .. } => {
+                append_distinct(lists.of(slot), *among.end(), out)
+            }
+            Measure::Listed { .. } => out.extend_from_slice(lists.of(slot)),
+            Measure::Distinct { codes, .. } => {
+                for first in among.clone().step_by(64) {
+                    let bit = slot * codes + first as usize;
+                    let wanted = u64::MAX >> 63u64.saturating_sub(among.end() - first);
+                    let word = word_at(bitmap, bit) & wanted;
+                    out.extend(set_bits(word).map(|bit| first + bit as u64));
+                }
+            }
+            _ => {}
         }
     }
 

@@ -4,18 +4,21 @@
 //! whose misses overlap: find each row's number by its hash alone, and then check the keys.
 
 use std::hash::BuildHasher;
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use arrow::array::{
     Array, ArrayBuilder, ArrayRef, AsArray, BinaryBuilder, Int64Array, Int64Builder, UInt32Array,
-    make_array,
 };
-use arrow::compute::{cast, max, min, take};
+use arrow::compute::{cast, take};
 use arrow::datatypes::{DataType, Int64Type};
 use arrow::error::ArrowError;
 use arrow::util::bit_util::get_bit;
 use foldhash::fast::RandomState;
 
+use crate::column::extremes;
+use crate::domain::each_integer_type;
+use crate::encode::widen;
 use crate::hash_slots::HashSlots;
 use crate::simd::prefetch;
 
@@ -166,11 +169,16 @@ impl KeyIndex {
     }
 }
 
-/// A cast that keeps the bits between signed and unsigned 64-bit integers.
+/// A cast to or from the stored types. Integers keep their low bits, which needs no check.
 fn convert(keys: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
-    match [keys.data_type(), to].contains(&&DataType::UInt64) {
-        true => keys.to_data().into_builder().data_type(to.clone()).build().map(make_array),
-        false => cast(keys, to),
+    match keys.as_primitive_opt::<Int64Type>() {
+        _ if keys.data_type() == to => Ok(Arc::clone(keys)),
+        Some(ints) => each_integer_type!(to, T => {
+            Ok(Arc::new(ints.unary::<_, T>(|int| int as _).with_data_type(to.clone())))
+        }, _ => cast(keys, to)),
+        None => each_integer_type!(keys.data_type(), T => {
+            Ok(Arc::new(keys.as_primitive::<T>().unary::<_, Int64Type>(|int| widen(int) as i64)))
+        }, _ => cast(keys, to)),
     }
 }
 
@@ -229,19 +237,21 @@ impl Stored {
 
 impl Window {
     /// `None`, with nothing changed, if the keys hold NULL or are too scattered.
-    fn assign(&mut self, keys: &Int64Array, mut known: usize, groups: &mut Vec<u32>) -> Option<()> {
+    fn assign(&mut self, keys: &Int64Array, known: usize, groups: &mut Vec<u32>) -> Option<()> {
         if keys.null_count() > 0 {
             return None;
         }
-        self.cover(min(keys)?, max(keys)?, known as u64)?;
-        groups.extend(keys.values().iter().map(|&key| {
-            let number = &mut self.numbers[(key - self.first) as usize];
-            if *number == 0 {
-                known += 1;
-                *number = known as u32;
-            }
-            *number - 1
-        }));
+        let [low, high] = extremes(keys.values())?;
+        self.cover(low, high, known as u64)?;
+        groups.resize(keys.len(), 0);
+        let (numbers, first, mut next) = (&mut *self.numbers, self.first, known as u32 + 1);
+        for (&key, group) in keys.values().iter().zip(groups) {
+            let number = &mut numbers[(key - first) as usize];
+            let is_new = *number == 0;
+            *number = select_unpredictable(is_new, next, *number);
+            next += u32::from(is_new);
+            *group = *number - 1;
+        }
         Some(())
     }
 

@@ -90,7 +90,7 @@ impl KeySet {
                     column.keep_entries(&table, mask);
                 }
             }
-            Values::Floats | Values::Unordered(_) => {}
+            Values::Fractions { .. } | Values::Floats | Values::Unordered(_) => {}
         }
     }
 }

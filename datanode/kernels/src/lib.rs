@@ -26,18 +26,22 @@ mod sort_text;
 pub use column::Column;
 pub use dictionary::Recoded;
 pub use domain::{Domain, Values, float_code, float_from_code};
+pub use evaluate::digits;
 pub use filter::CodeSet;
 pub use group_table::{GroupTable, Measure, Slots};
 pub use key_index::KeyIndex;
 pub use key_set::KeySet;
 pub use mask::Mask;
 pub use moments::Moments;
-pub use program::{Float, FloatOp, Int, Program, Rounding};
+pub use program::{Float, FloatOp, Function, Int, Program, Rounding};
 pub use simd::SimdLevel;
 
 /// Rows that share one pair of bounds and are computed together. A block's intermediate values
 /// stay in the CPU's first two caches, and its fixed cost is spread over enough rows to vanish.
 pub const BLOCK_ROWS: usize = 4096;
+
+/// The numerators of [`Values::Fractions`] are smaller than this in magnitude.
+pub const MAX_NUMERATOR: i64 = 1 << 48;
 
 /// Mask words in a block.
 const BLOCK_WORDS: usize = BLOCK_ROWS / 64;

@@ -20,10 +20,9 @@ impl Mask {
 
     /// The `rows` of a longer run whose bits in `words` are clear, or lie past their end.
     pub fn all_except(words: &[u64], rows: std::ops::Range<usize>) -> Self {
-        let word = |index: usize| u128::from(words.get(index).copied().unwrap_or(0));
         let mut mask = Self::all(rows.len());
-        for (index, own) in (rows.start / 64..).zip(&mut mask.words) {
-            *own &= !((word(index + 1) << 64 | word(index)) >> (rows.start % 64)) as u64;
+        for (first, own) in rows.step_by(64).zip(&mut mask.words) {
+            *own &= !word_at(words, first);
         }
         mask
     }
@@ -91,6 +90,13 @@ impl Mask {
         let words = &self.words[block * BLOCK_WORDS..];
         &words[..words.len().min(BLOCK_WORDS)]
     }
+}
+
+/// The 64 bits from `first` on. Those past the end are clear.
+#[inline(always)]
+pub(crate) fn word_at(words: &[u64], first: usize) -> u64 {
+    let word = |index: usize| u128::from(words.get(index).copied().unwrap_or(0));
+    ((word(first / 64 + 1) << 64 | word(first / 64)) >> (first % 64)) as u64
 }
 
 pub(crate) fn count_ones(words: &[u64]) -> usize {

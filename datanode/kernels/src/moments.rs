@@ -34,6 +34,18 @@ impl Moments {
         words.copy_from_slice(&[count, centre.to_bits(), sum.to_bits(), squares.to_bits()]);
     }
 
+    #[inline(always)]
+    pub(crate) fn add_one(words: &mut [u64], value: f64) {
+        let [count, centre, sum, squares, ..] = words else { return };
+        if (*count + 1).is_power_of_two() {
+            return Self { count: 1, mean: value, squares: 0.0 }.add_to(words);
+        }
+        let deviation = value - f64::from_bits(*centre);
+        *count += 1;
+        *sum = (f64::from_bits(*sum) + deviation).to_bits();
+        *squares = (f64::from_bits(*squares) + deviation * deviation).to_bits();
+    }
+
     pub(crate) fn read(words: &[u64]) -> Self {
         let [centre, sum, squares] = [words[1], words[2], words[3]].map(f64::from_bits);
         let shift = sum / words[0].max(1) as f64;

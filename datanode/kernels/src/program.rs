@@ -5,11 +5,14 @@
 //! from its inputs' and choose its lane; where they do not fit, the operation returns `None`. No
 //! loop therefore checks for overflow.
 
+mod floats;
+
 use std::sync::Arc;
 
+pub use floats::{Float, FloatOp, Function, Rounding};
+
 use crate::encode::gcd;
-use crate::lanes::width_for;
-use crate::{Column, Domain, Mask, Values, float_from_code};
+use crate::{Column, Domain, Mask, Values};
 
 /// An integer for each row: `base + step * code`, with a node's codes in `0..=last`.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,39 +21,6 @@ pub struct Int {
     pub(crate) base: i128,
     pub(crate) step: i128,
     pub(crate) last: u64,
-}
-
-/// A double for each row.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Float(pub(crate) usize);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum FloatOp {
-    Add,
-    Subtract,
-    Multiply,
-    Divide,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Rounding {
-    Down,
-    Up,
-    TowardZero,
-    /// Halves go away from zero.
-    Nearest,
-}
-
-impl Rounding {
-    #[inline(always)]
-    pub(crate) fn apply(self, value: f64) -> f64 {
-        match self {
-            Self::Down => value.floor(),
-            Self::Up => value.ceil(),
-            Self::TowardZero => value.trunc(),
-            Self::Nearest => value.round(),
-        }
-    }
 }
 
 /// Compares by address, so that finding a repeated node never reads the data.
@@ -80,16 +50,39 @@ pub(crate) enum Op {
         then: Int,
         otherwise: Int,
     },
+    /// Of a column's codes, with the constant in place of NULL.
+    Filled(Int, u64),
     /// The code of the table's row that the node's code names.
     Lookup(usize, Shared<Column>),
     IntToFloat(Int, f64),
     CodeToFloat(usize),
     FloatToCode(usize),
     Float(FloatOp, usize, usize),
+    Function(Function, usize),
     /// 0, 1 or 2, as the first float is below, equal to or above the second.
     Compare(usize, usize),
     /// The rounded float less a constant, forced into the node's bounds.
     Round(Rounding, usize, f64),
+}
+
+impl Op {
+    /// Node 0, a constant, stands for no input.
+    fn inputs(&self) -> [usize; 3] {
+        match *self {
+            Self::Constant(_) | Self::Codes(_) | Self::Flags(_) => [0; 3],
+            Self::Add(a, b) | Self::Multiply(a, b, _) | Self::Remainder(a, b) => {
+                [a.node, b.node, 0]
+            }
+            Self::Divide(a, _) | Self::Filled(a, _) | Self::IntToFloat(a, _) => [a.node, 0, 0],
+            Self::Select { flags, then, otherwise } => [flags, then.node, otherwise.node],
+            Self::Float(_, a, b) | Self::Compare(a, b) => [a, b, 0],
+            Self::Lookup(a, _)
+            | Self::CodeToFloat(a)
+            | Self::FloatToCode(a)
+            | Self::Function(_, a)
+            | Self::Round(_, a, _) => [a, 0, 0],
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -104,7 +97,7 @@ pub struct Program {
 }
 
 /// Division is done in doubles, which is exact below this.
-const MAX_DIVIDEND: i128 = 1 << 50;
+pub(crate) const MAX_DIVIDEND: i128 = 1 << 50;
 /// Bounds below this leave room to add up a table's worth of rows, or subtract two bounds, in 128 bits.
 const MAX_MAGNITUDE: u128 = 1 << 80;
 
@@ -185,10 +178,6 @@ impl Program {
         self.node(op, last).affine(unit, low)
     }
 
-    fn float(&mut self, op: Op) -> Float {
-        Float(self.node(op, u64::MAX).node)
-    }
-
     pub fn codes(&mut self, column: &Arc<Column>) -> Int {
         self.node(Op::Codes(Shared(Arc::clone(column))), column.domain().last)
     }
@@ -267,12 +256,26 @@ impl Program {
         if then.step == 0 && otherwise.step == 0 {
             return flags.affine(then.base - otherwise.base, otherwise.base);
         }
+        let fills = otherwise.step == 0 && self.is_validity(mask, then.node);
+        if fills && then.base == otherwise.base {
+            return Some(then);
+        }
         let (a, b) = (then.bounds(), otherwise.bounds());
         let bounds = (a.0.min(b.0), a.1.max(b.1));
         let unit =
             gcd(gcd(then.stride(), otherwise.stride()), then.base.abs_diff(otherwise.base)) as i128;
         let (then, otherwise) = (then.in_units(bounds.0, unit), otherwise.in_units(bounds.0, unit));
-        self.spanning(Op::Select { flags: flags.node, then, otherwise }, bounds, unit)
+        let op = match fills {
+            true => Op::Filled(then, otherwise.base as u64),
+            false => Op::Select { flags: flags.node, then, otherwise },
+        };
+        self.spanning(op, bounds, unit)
+    }
+
+    /// Whether `node` reads a column, and `mask` is that column's rows that are not NULL.
+    fn is_validity(&self, mask: &Arc<Mask>, node: usize) -> bool {
+        matches!(&self.nodes[node].op, Op::Codes(column)
+            if column.0.valid().is_some_and(|valid| Arc::ptr_eq(valid, mask)))
     }
 
     /// `value`'s code in a domain of steps, if that holds every value it can have.
@@ -309,64 +312,16 @@ impl Program {
         Int { base: low, ..self.node(Op::Add(value.in_units(low, 1), zero), (high - low) as u64) }
     }
 
-    pub fn float_constant(&mut self, value: f64) -> Float {
-        self.float(Op::Constant(value.to_bits()))
-    }
-
-    /// `value / divisor`.
-    pub fn int_to_float(&mut self, value: Int, divisor: f64) -> Option<Float> {
-        let (low, high) = value.bounds();
-        (low >= i64::MIN.into() && high <= i64::MAX.into())
-            .then(|| self.float(Op::IntToFloat(value, divisor)))
-    }
-
-    /// The floats that a node's unscaled codes stand for; see [`crate::float_code`].
-    pub fn code_to_float(&mut self, codes: Int) -> Float {
-        self.float(Op::CodeToFloat(codes.node))
-    }
-
-    pub fn float_to_code(&mut self, value: Float) -> Int {
-        match self.nodes[value.0].op {
-            Op::CodeToFloat(node) => Int { node, base: 0, step: 1, last: u64::MAX },
-            _ => self.node(Op::FloatToCode(value.0), u64::MAX),
+    /// The nodes that computing `results` takes.
+    pub(crate) fn needed(&self, results: impl Iterator<Item = usize>) -> Vec<&Node> {
+        let mut needed = vec![false; self.nodes.len()];
+        results.for_each(|node| needed[node] = true);
+        for (index, node) in self.nodes.iter().enumerate().rev() {
+            if needed[index] {
+                node.op.inputs().into_iter().for_each(|input| needed[input] = true);
+            }
         }
-    }
-
-    pub fn float_op(&mut self, op: FloatOp, a: Float, b: Float) -> Float {
-        self.float(Op::Float(op, a.0, b.0))
-    }
-
-    /// The sign of `a - b` in SQL's order, where NaN is the greatest float.
-    pub fn compare_floats(&mut self, a: Float, b: Float) -> Int {
-        Int { base: -1, ..self.node(Op::Compare(a.0, b.0), 2) }
-    }
-
-    /// `value` rounded to an integer, for the given rows. A float has no bounds until they are read.
-    pub fn round(&mut self, value: Float, rounding: Rounding, rows: &Mask) -> Option<Int> {
-        let codes = self.float_to_code(value);
-        let [low, high] =
-            self.extremes(codes.node, rows)?.map(|code| rounding.apply(float_from_code(code)));
-        if ![low, high].iter().all(|bound| bound.abs() < MAX_DIVIDEND as f64) {
-            return None;
-        }
-        self.spanning(Op::Round(rounding, value.0, low), (low as i128, high as i128), 1)
-    }
-
-    pub fn select_float(&mut self, mask: &Arc<Mask>, then: Float, otherwise: Float) -> Float {
-        let [then, otherwise] =
-            [then, otherwise].map(|Float(node)| Int { node, base: 0, step: 1, last: u64::MAX });
-        let flags = self.flags(mask).node;
-        self.float(Op::Select { flags, then, otherwise })
-    }
-
-    /// The bytes of one row in the nodes that read the segment, and in those that compute.
-    pub(crate) fn bytes_per_row(&self) -> (usize, usize) {
-        self.nodes.iter().fold((0, 0), |(read, computed), node| match node.op {
-            Op::Constant(_) => (read, computed),
-            Op::Codes(_) => (read + width_for(node.last), computed),
-            Op::Flags(_) => (read + 2, computed),
-            _ => (read, computed + width_for(node.last)),
-        })
+        self.nodes.iter().zip(needed).filter_map(|(node, needed)| needed.then_some(node)).collect()
     }
 
     /// Bounds on a node's codes in one block.

@@ -1,5 +1,7 @@
 //! Updates each row's group in turn: the loops for more than a handful of groups.
 
+use std::ops::Range;
+
 use crate::Moments;
 use crate::lanes::Lane;
 use crate::simd::{prefetch, prefetch_next_block, vectorized};
@@ -9,6 +11,8 @@ pub(crate) struct Cells<'a> {
     /// Begins at the word of slot 0, and has fewer than 2^32 words.
     pub words: &'a mut [u64],
     pub words_per_group: usize,
+    /// Those to add, from a multiple of 64.
+    pub rows: Range<usize>,
 }
 
 /// A table of more words than this misses the CPU's second cache, so its groups are prefetched.
@@ -26,15 +30,18 @@ impl Cells<'_> {
         (step, base): (u64, u64),
         mut update: impl FnMut(&mut u64, usize, u64),
     ) {
-        let Self { words, words_per_group } = self;
+        let Self { words, words_per_group, rows } = self;
         let index = |slot: K| (slot.into() as u32).wrapping_mul(words_per_group as u32);
         let amount = |value: V| value.into().wrapping_mul(step).wrapping_add(base);
-        let (slot_pieces, slot_rest) = slots.as_chunks::<PIECE>();
-        let (value_pieces, value_rest) = values[..slots.len()].as_chunks::<PIECE>();
+        let (slot_pieces, value_pieces) =
+            (slots.as_chunks::<PIECE>().0, values.as_chunks::<PIECE>().0);
+        let (pieces, rest) =
+            (rows.start / PIECE..rows.end / PIECE, rows.end / PIECE * PIECE..rows.end);
         vectorized!(_ => {
             let words = &mut *words;
             let (mut indices, mut amounts) = ([0; PIECE], [0; PIECE]);
-            for (piece, (slots, values)) in slot_pieces.iter().zip(value_pieces).enumerate() {
+            for piece in pieces.clone() {
+                let (slots, values) = (&slot_pieces[piece], &value_pieces[piece]);
                 prefetch_next_block(slots);
                 prefetch_next_block(values);
                 for row in 0..PIECE {
@@ -55,7 +62,7 @@ impl Cells<'_> {
                 }
             }
         });
-        for (&slot, &value) in slot_rest.iter().zip(value_rest) {
+        for (&slot, &value) in slots[rest.clone()].iter().zip(&values[rest]) {
             update(&mut words[index(slot) as usize], index(slot) as usize, amount(value));
         }
     }
@@ -116,10 +123,12 @@ impl Cells<'_> {
     }
 
     pub(crate) fn add_moments<K: Lane>(self, slots: &[K], bits: &[u64], flags: &[u8]) {
-        for ((slot, &bits), _) in slots.iter().zip(bits).zip(flags).filter(|(_, flag)| **flag != 0)
+        let Self { words, words_per_group, rows } = self;
+        let flagged = bits[rows.clone()].iter().zip(&flags[rows.clone()]);
+        for (slot, (&bits, _)) in
+            slots[rows].iter().zip(flagged).filter(|(_, (_, flag))| **flag != 0)
         {
-            let row = Moments { count: 1, mean: f64::from_bits(bits), squares: 0.0 };
-            row.add_to(&mut self.words[slot.index() * self.words_per_group..]);
+            Moments::add_one(&mut words[slot.index() * words_per_group..], f64::from_bits(bits));
         }
     }
 }

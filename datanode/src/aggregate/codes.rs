@@ -7,11 +7,16 @@ use datafusion::physical_expr::PhysicalExprRef;
 use wingmate_flight_proto::file::Bounds;
 use wingmate_flight_proto::plan::shape;
 use wingmate_flight_proto::value::{Value as Point, integer_range};
-use wingmate_kernels::{Column, Domain, Int, Mask, Values};
+use wingmate_kernels::{Column, Domain, Int, MAX_NUMERATOR, Mask, Values};
 
 use crate::scan::{Number, Numbers, Segment, Value};
 
-const MAX_LASTING_CODES: u64 = 1024;
+/// A column's range in the whole scan may have this many codes, and this many for each of a segment's.
+const FREE_LASTING_CODES: u64 = 1024;
+const LASTING_CODES_PER_CODE: u64 = 2;
+
+/// A segment is likely to have every one of so few values.
+const MAX_STEADY_CODES: u64 = 256;
 
 /// A code for each row, and what the codes mean.
 pub struct Coded {
@@ -19,9 +24,19 @@ pub struct Coded {
     pub codes: Int,
     /// The rows that are not NULL; `None` for all.
     pub valid: Option<Arc<Mask>>,
+    /// Whether the domain is likely to be that of every segment.
+    pub lasts: bool,
 }
 
 impl Coded {
+    pub fn new(domain: Domain, codes: Int, valid: Option<Arc<Mask>>) -> Self {
+        Self { lasts: domain.last < MAX_STEADY_CODES, domain, codes, valid }
+    }
+
+    pub fn lasting_in(self, lasting: &Option<Domain>) -> Self {
+        Self { lasts: self.lasts || lasting.as_ref() == Some(&self.domain), ..self }
+    }
+
     /// A column or a number. It keeps the `previous` domain if that holds its values.
     pub fn of(
         numbers: &mut Numbers,
@@ -46,8 +61,14 @@ impl Coded {
     pub fn stored(numbers: &mut Numbers, index: usize, previous: Option<&Domain>) -> Self {
         let column = numbers.segment.key(index);
         let has_unit_steps = matches!(column.domain().values, Values::Steps { step: 1, .. });
-        let lasting = has_unit_steps.then(|| lasting_domain(numbers.segment, index, 1)).flatten();
-        Self::column(numbers, column, previous.or(lasting.as_ref()))
+        let limit =
+            column.domain().last.saturating_mul(LASTING_CODES_PER_CODE).max(FREE_LASTING_CODES);
+        let lasting =
+            has_unit_steps.then(|| lasting_domain(numbers.segment, index, 1, limit)).flatten();
+        let is_shared = !Arc::ptr_eq(column, numbers.segment.column(index));
+        let coded =
+            Self::column(numbers, column, previous.or(lasting.as_ref())).lasting_in(&lasting);
+        Self { lasts: coded.lasts || is_shared, ..coded }
     }
 
     pub fn column(numbers: &mut Numbers, column: &Arc<Column>, previous: Option<&Domain>) -> Self {
@@ -56,10 +77,8 @@ impl Coded {
             matches!(domain.values, Values::Steps { .. }).then(|| numbers.column(column)).flatten();
         stepped
             .and_then(|number| Self::number(numbers, number, &domain.data_type, previous))
-            .unwrap_or_else(|| Self {
-                domain: domain.clone(),
-                codes: numbers.program.codes(column),
-                valid: numbers.not_null(column),
+            .unwrap_or_else(|| {
+                Self::new(domain.clone(), numbers.program.codes(column), column.valid().cloned())
             })
     }
 
@@ -83,41 +102,53 @@ impl Coded {
                 let codes = valid
                     .as_ref()
                     .map_or(Some(codes), |valid| program.select(valid, codes, Int::constant(0)?))?;
-                return Some(Self { domain, codes, valid });
+                return Some(Self::new(domain, codes, valid));
             }
         };
         let kept = previous.filter(|domain| domain.data_type == *data_type).cloned();
         let mut domains = kept.into_iter().chain(roomy_domain(value, valid.is_some(), data_type));
         domains.find_map(|domain| {
-            Some(Self {
-                codes: program.code_in(&domain, value, valid.as_ref())?,
-                domain,
-                valid: valid.clone(),
-            })
+            let codes = program.code_in(&domain, value, valid.as_ref())?;
+            Some(Self::new(domain, codes, valid.clone()))
         })
     }
 
-    /// As [`Self::of`], for `min` and `max`, which have 64 bits whatever the domain. Integers get one
-    /// that fits every segment, and no code for NULL.
-    pub fn for_comparing(numbers: &mut Numbers, expr: &PhysicalExprRef) -> Option<Self> {
+    /// As [`Self::of`], for `min` and `max`, which have 64 bits whatever the domain. Numbers get one
+    /// that fits every segment.
+    pub fn for_comparing(
+        numbers: &mut Numbers,
+        expr: &PhysicalExprRef,
+        previous: Option<&Domain>,
+    ) -> Option<Self> {
         let data_type = expr.data_type(&numbers.segment.schema).ok()?;
+        if data_type.is_floating()
+            && let Some(number) = numbers.of(expr)
+        {
+            let stays = previous.is_some_and(|domain| domain.values == Values::Floats);
+            let fraction = (!stays && data_type == DataType::Float64)
+                .then(|| Self::fraction(numbers, &number));
+            return fraction.flatten().or_else(|| Self::number(numbers, number, &data_type, None));
+        }
         let widest = integer_range(&data_type).and_then(|(min, max)| {
             let base = min.max(i64::MIN.into());
             let last = (max - base).min(u64::MAX.into()) as u64;
-            let domain = Domain {
-                data_type,
-                values: Values::Steps { base, step: 1 },
-                nullable: false,
-                last,
-            };
+            let values = Values::Steps { base, step: 1 };
+            let domain = Domain { data_type, values, nullable: false, last };
             let number = numbers.computed(expr)?;
-            Some(Self {
-                codes: numbers.program.code_in(&domain, number.int()?, None)?,
-                domain,
-                valid: number.valid,
-            })
+            let codes = numbers.program.code_in(&domain, number.int()?, None)?;
+            Some(Self::new(domain, codes, number.valid))
         });
         widest.or_else(|| Self::of(numbers, expr, None))
+    }
+
+    fn fraction(numbers: &Numbers, number: &Number) -> Option<Self> {
+        let (numerator, denominator) = numbers.program.fraction(number.float()?)?;
+        let values = Values::Fractions { base: -MAX_NUMERATOR, step: 1, denominator };
+        let last = 2 * MAX_NUMERATOR as u64;
+        let codes = numerator.affine(1, MAX_NUMERATOR.into())?;
+        let domain = Domain { data_type: DataType::Float64, values, nullable: false, last };
+        (codes.bounds().0 >= 0 && codes.bounds().1 <= last.into())
+            .then(|| Self::new(domain, codes, number.valid.clone()))
     }
 
     /// The number of codes, which may be 2^64.
@@ -139,17 +170,18 @@ fn roomy_domain(value: Int, nullable: bool, data_type: &DataType) -> Option<Doma
     Some(Domain { data_type: data_type.clone(), values, nullable, last: last.try_into().ok()? })
 }
 
-/// The multiples of `step` that a column reaches in the whole scan, if they are few. One table
+/// The multiples of `step` that a column reaches in the whole scan, if fewer than `limit`. One table
 /// then lasts even where each segment has other days or hours.
-pub fn lasting_domain(segment: &Segment, column: usize, step: u64) -> Option<Domain> {
+pub fn lasting_domain(segment: &Segment, column: usize, step: u64, limit: u64) -> Option<Domain> {
     let Bounds { low: Point::Int(low), end: Point::Int(end), nulls } =
         segment.outline.bounds[column].as_ref()?
     else {
         return None;
     };
     let (nullable, data_type) = (*nulls > 0, segment.schema.field(column).data_type().clone());
-    let first = low.div_euclid(step.into()).checked_sub(nullable.into())?;
+    // One step for this domain's NULL, and one for the segment's own.
+    let first = low.div_euclid(step.into()).checked_sub(2 * i128::from(nullable))?;
     let last = u64::try_from((end - 1).div_euclid(step.into()).checked_sub(first)?).ok()?;
     let values = Values::Steps { base: first.checked_mul(step.into())?, step };
-    (last < MAX_LASTING_CODES).then_some(Domain { data_type, values, nullable, last })
+    (last < limit).then_some(Domain { data_type, values, nullable, last })
 }

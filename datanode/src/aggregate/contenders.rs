@@ -8,11 +8,11 @@ use arrow::array::{
     new_null_array,
 };
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{concat_batches, filter_record_batch, take, take_arrays};
+use arrow::compute::{cast, concat_batches, filter_record_batch, take, take_arrays};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, SchemaRef};
 use datafusion::common::hash_utils::{RandomState, create_hashes};
 use datafusion::common::{HashSet, Result};
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
@@ -20,11 +20,12 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
-use wingmate_flight_proto::plan::{Node, Operator, Ranking, operator};
+use wingmate_flight_proto::plan::{Amount, Node, Operator, Ranking, operator};
 use wingmate_flight_proto::transport::batch_bytes;
+use wingmate_flight_proto::value::integer_range;
 
-use super::AggregateScan;
 use super::groups::Groups;
+use super::{AggregateScan, reservation};
 
 /// One state in this many is nominated, and one in this many is sampled to find which.
 const STATES_PER_NOMINEE: usize = 64;
@@ -58,8 +59,7 @@ impl Operator for Nominating {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
-        let memory =
-            MemoryConsumer::new(Self::NAME).with_can_spill(true).register(context.memory_pool());
+        let memory = reservation::<Self>(&context);
         let mut input = node.inputs[0].execute(partition, context)?.fuse();
         let scan = operator::<AggregateScan>(&node.inputs[0]).cloned();
         let (ranking, held, schema) =
@@ -109,6 +109,7 @@ fn nominate(
         let columns = nulls.chain([Arc::new(Float64Array::from(vec![bound])) as _]);
         RecordBatch::try_new(Arc::clone(schema), columns.collect())
     };
+    let repeats = repeats.map(|repeats| if ranking.by == Amount::Sum { repeats } else { 1.0 });
     let Some((repeats, cutoff)) =
         repeats.filter(|repeats| repeats.is_finite()).zip(cutoff(ranking, states))
     else {
@@ -157,31 +158,43 @@ fn cutoff(ranking: Ranking, states: &[RecordBatch]) -> Option<f64> {
     Some(if rank < sample.len() {
         *sample.select_nth_unstable_by(rank, |a, b| b.total_cmp(a)).1
     } else {
-        0.0
+        nothing(ranking)
     })
 }
 
-/// `None` unless a state can only add to its group's rank. A decimal is taken as its digits.
+/// The amount that changes no group's.
+fn nothing(ranking: Ranking) -> f64 {
+    if ranking.by == Amount::Sum { 0.0 } else { f64::MIN }
+}
+
+/// `None` unless a state can only raise its group's rank. A decimal is taken as its digits.
 fn amounts(ranking: Ranking, states: &ArrayRef) -> Option<Vec<f64>> {
     let mut amounts: Vec<f64> = match states.data_type() {
-        DataType::Int64 => {
-            states.as_primitive::<Int64Type>().values().iter().map(|&count| count as f64).collect()
+        DataType::Float32 | DataType::Float64 => {
+            cast(states, &DataType::Float64).ok()?.as_primitive::<Float64Type>().values().to_vec()
         }
-        DataType::Float64 => states.as_primitive::<Float64Type>().values().to_vec(),
         DataType::Decimal128(..) => {
             let float = |&sum: &i128| i64::try_from(sum).map_or(f64::NAN, |sum| sum as f64);
             states.as_primitive::<Decimal128Type>().values().iter().map(float).collect()
         }
+        other
+            if other.is_signed_integer()
+                || integer_range(other).is_some() && other.is_temporal() =>
+        {
+            let ints = cast(states, &DataType::Int64).ok()?;
+            ints.as_primitive::<Int64Type>().values().iter().map(|&int| int as f64).collect()
+        }
         _ => return None,
     };
+    if ranking.by == Amount::Min {
+        amounts.iter_mut().for_each(|amount| *amount = -*amount);
+    }
     if let Some(valid) = states.nulls().filter(|nulls| nulls.null_count() > 0) {
-        let null = if ranking.nulls_first { f64::NAN } else { 0.0 };
+        let null = if ranking.nulls_first { f64::NAN } else { nothing(ranking) };
         (!valid.inner()).set_indices().for_each(|row| amounts[row] = null);
     }
-    amounts
-        .iter()
-        .fold(true, |all, amount| all & (0.0..f64::MAX).contains(amount))
-        .then_some(amounts)
+    let usable = nothing(ranking)..f64::MAX;
+    amounts.iter().fold(true, |all, amount| all & usable.contains(amount)).then_some(amounts)
 }
 
 #[derive(Debug)]
@@ -198,14 +211,13 @@ impl Electing {
     }
 
     /// Without the memory for it, this datanode sends all its states. The parts of other groups
-    /// that then arrive are less than their wholes, and so still not among the first.
+    /// that then arrive rank no higher than their wholes, and so are still not among the first.
     async fn elect(
         &self,
         input: Arc<dyn ExecutionPlan>,
         context: Arc<TaskContext>,
     ) -> Result<Option<HashSet<u64>>> {
-        let memory =
-            MemoryConsumer::new(Self::NAME).with_can_spill(true).register(context.memory_pool());
+        let memory = reservation::<Self>(&context);
         let (schema, mut nominees) = (input.schema(), Some(Vec::new()));
         // To its end in any case, as only then are this datanode's own states held.
         let mut batches = execute_stream(input, context)?;
@@ -257,23 +269,27 @@ fn contenders(ranking: Ranking, nominees: &RecordBatch) -> Result<Option<HashSet
     let (mut groups, mut numbers) =
         (Groups::new(nominees.schema().project(&Vec::from_iter(0..ranking.keys))?)?, Vec::new());
     groups.intern(keys, rows, &mut numbers)?;
-    let (mut unseen, mut least, mut excess) =
-        (0.0, vec![0.0; groups.len()], vec![0.0; groups.len()]);
+    let (is_sum, mut unseen) = (ranking.by == Amount::Sum, nothing(ranking));
+    let (mut least, mut excess) = (vec![unseen; groups.len()], vec![0.0; groups.len()]);
+    let join = |held: f64, part: f64| if is_sum { held + part } else { held.max(part) };
     for (row, &group) in numbers.iter().enumerate() {
         if amounts.is_null(row) {
-            unseen += excesses.value(row);
+            unseen = join(unseen, excesses.value(row));
         } else {
-            least[group] += amounts.value(row);
+            least[group] = join(least[group], amounts.value(row));
             excess[group] += excesses.value(row);
         }
     }
+    let most = match is_sum {
+        true => excess.into_iter().map(|excess| unseen + excess).collect(),
+        false => least.clone(),
+    };
     if !(1..=least.len()).contains(&ranking.groups) {
         return Ok(None);
     }
-    let bar = *least.select_nth_unstable_by(ranking.groups - 1, |a, b| b.total_cmp(a)).1
-        * (1.0 - ROUNDING);
-    let reaching =
-        hashes(keys)?.into_iter().zip(numbers).filter(|&(_, group)| unseen + excess[group] >= bar);
+    let last = *least.select_nth_unstable_by(ranking.groups - 1, |a, b| b.total_cmp(a)).1;
+    let bar = last - last.abs() * ROUNDING;
+    let reaching = hashes(keys)?.into_iter().zip(numbers).filter(|&(_, group)| most[group] >= bar);
     Ok((unseen < bar && bar.is_finite()).then(|| reaching.map(|(hash, _)| hash).collect()))
 }
 

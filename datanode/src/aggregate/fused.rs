@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
+use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::AggregateExec;
@@ -24,7 +24,7 @@ use super::roll_up::{RollUp, finish};
 use super::shared::SharedDictionary;
 use super::spill::Spill;
 use super::table::{Binding, Table};
-use super::{Aggregates, MAX_PARTIAL_BYTES};
+use super::{Aggregates, MAX_PARTIAL_BYTES, reservation};
 use crate::scan::{Scanner, Segment};
 
 /// More states than this are not worth merging while the other threads wait.
@@ -138,9 +138,7 @@ impl Operator for AggregateScan {
         let thread = Thread {
             scan: Arc::clone(&node.operator),
             partition,
-            memory: MemoryConsumer::new(Self::NAME)
-                .with_can_spill(true)
-                .register(context.memory_pool()),
+            memory: reservation::<Self>(&context),
             context,
             phase: Phase::Idle,
             table: None,

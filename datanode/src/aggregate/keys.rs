@@ -12,7 +12,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 use wingmate_flight_proto::plan::shape::{self, Monotone, time_bucket};
 use wingmate_flight_proto::value::integer_range;
 use wingmate_flight_proto::{Result, error};
-use wingmate_kernels::{Column, Domain, Int, Values};
+use wingmate_kernels::{Column, Domain, Int, Values, digits};
 
 use super::codes::{Coded, lasting_domain};
 use super::listed::{branches, coarsened, histogram};
@@ -21,6 +21,7 @@ use crate::scan::{Number, Numbers, Segment, Value, evaluate, may_allocate};
 
 /// Up to this many codes, grouping by a column beats evaluating an expression of it for each row.
 const MAX_GROUPED_CODES: u64 = 1 << 17;
+const MAX_LASTING_BUCKETS: u64 = 1 << 17;
 const MIN_COARSENED_CODES: u64 = 64;
 
 /// How packed keys are to be read. Segments with equal layouts can share a table.
@@ -46,12 +47,12 @@ pub enum Key {
 }
 
 impl KeyLayout {
-    /// The layout, and each row's packed key.
+    /// The layout, each row's packed key, and whether later segments are likely to have that layout.
     pub fn bind(
         numbers: &mut Numbers,
         aggregates: &Aggregates,
         previous: Option<&Self>,
-    ) -> Result<(Self, Int)> {
+    ) -> Result<(Self, Int, bool)> {
         let exprs = &aggregates.keys;
         // Whether each code of a key is paired with many others, so that fewer codes save much.
         let paired = exprs.len() > 1 || aggregates.calls.iter().any(Call::counts_distinct);
@@ -77,10 +78,9 @@ impl KeyLayout {
             }));
         }
         if let Some(packed) = pack(numbers, &parts) {
-            return Ok((
-                Self { parts: parts.into_iter().map(|part| part.domain).collect(), keys },
-                packed,
-            ));
+            let lasts = parts.iter().all(|part| part.lasts);
+            let parts = parts.into_iter().map(|part| part.domain).collect();
+            return Ok((Self { parts, keys }, packed, lasts));
         }
         // Past 64 bits every row is a group of its own here, and the roll-up does the grouping.
         let rows = numbers.rows.clone().pop_front(usize::MAX);
@@ -94,7 +94,7 @@ impl KeyLayout {
             parts: vec![column.domain().clone()],
             keys: (0..exprs.len()).map(Key::Field).collect(),
         };
-        Ok((layout, numbers.program.codes(&column)))
+        Ok((layout, numbers.program.codes(&column), false))
     }
 
     /// The number of packed keys.
@@ -116,18 +116,9 @@ impl KeyLayout {
 
     /// One part's code in each packed key.
     pub fn codes(&self, part: usize, packed: &[u64]) -> Vec<u64> {
-        let below: u128 =
-            self.parts[part + 1..].iter().map(|part| u128::from(part.last) + 1).product();
-        let mut codes = packed.to_vec();
-        if below > 1 {
-            codes
-                .iter_mut()
-                .for_each(|code| *code = u64::try_from(below).map_or(0, |below| *code / below));
-        }
-        if let Some(size) = self.parts[part].last.checked_add(1).filter(|_| part > 0) {
-            codes.iter_mut().for_each(|code| *code %= size);
-        }
-        codes
+        let size = |part: &Domain| u128::from(part.last) + 1;
+        let below = self.parts[part + 1..].iter().map(size).product();
+        digits(packed, self.size(), below, size(&self.parts[part]))
     }
 
     pub fn decode(&self, exprs: &[PhysicalExprRef], packed: &[u64]) -> Result<Vec<ArrayRef>> {
@@ -232,10 +223,13 @@ fn bucketed(
 ) -> Option<Coded> {
     let (width, column) =
         (time_bucket(expr, &numbers.segment.schema)?, numbers.segment.column(index));
-    let lasting = lasting_domain(numbers.segment, index, width);
+    let lasting = lasting_domain(numbers.segment, index, width, MAX_LASTING_BUCKETS);
     let (time, data_type) = (numbers.column(column)?, &column.domain().data_type);
     let start = numbers.program.divide(time.int()?, width)?.affine(width.into(), 0)?;
     let number = (start.bounds().0 >= integer_range(data_type)?.0)
         .then_some(Number { value: Value::Int(start), ..time })?;
-    Coded::number(numbers, number, data_type, lasting.as_ref().or(previous))
+    Some(
+        Coded::number(numbers, number, data_type, lasting.as_ref().or(previous))?
+            .lasting_in(&lasting),
+    )
 }

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Float64Array};
-use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::Operator;
+use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::{CaseExpr, Column};
-use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use wingmate_flight_proto::plan::shape;
-use wingmate_kernels::{Domain, Int, Rounding, Values};
+use wingmate_kernels::{Domain, Int, Values};
 
 use super::codes::Coded;
-use crate::scan::{Numbers, Segment, evaluate};
+use crate::scan::{Numbers, Segment, evaluate, rounding, scaled};
 
 const MAX_BUCKETS: i128 = 1 << 16;
 /// Evaluating an entry, which is done for each segment, takes about as long as grouping this many rows.
@@ -44,11 +44,8 @@ pub fn coarsened(numbers: &mut Numbers, expr: &PhysicalExprRef) -> Option<Coded>
     let (column, results) =
         numbers.segment.tabulate(expr, numbers.rows.count() / ROWS_PER_ENTRY)?;
     let table = Arc::new(wingmate_kernels::Column::encode(&results).ok()?);
-    (table.domain().last < column.domain().last / 2).then(|| Coded {
-        domain: table.domain().clone(),
-        codes: numbers.program.lookup(column, &table),
-        valid: None,
-    })
+    (table.domain().last < column.domain().last / 2)
+        .then(|| Coded::new(table.domain().clone(), numbers.program.lookup(column, &table), None))
 }
 
 /// For a function of a rounded float, such as `floor(x / 25) * 25`, each row's whole number.
@@ -60,16 +57,12 @@ pub fn histogram(
     let (bucket_column, mut found) = (numbers.segment.schema.fields().len(), None);
     let of_bucket = Arc::clone(expr).transform_up(|expr| {
         found = rounding(&expr);
-        Ok(match found {
-            Some(_) => {
-                let bucket = Arc::new(Column::new("", bucket_column));
-                Transformed::new(bucket as _, true, TreeNodeRecursion::Stop)
-            }
-            None => Transformed::no(expr),
-        })
+        let Some((_, _, factor)) = &found else { return Ok(Transformed::no(expr)) };
+        let bucket = scaled(Arc::new(Column::new("", bucket_column)), Operator::Divide, *factor);
+        Ok(Transformed::new(bucket, true, TreeNodeRecursion::Stop))
     });
     let of_bucket = of_bucket.ok()?.data;
-    let (rounding, operand) =
+    let (rounding, operand, _) =
         found.filter(|_| Segment::only_column(&of_bucket) == Some(bucket_column))?;
     let results = |buckets| evaluate(&of_bucket, bucket_column, Arc::new(buckets)).ok();
     // Both zeros fall in one bucket.
@@ -91,22 +84,6 @@ pub fn histogram(
     Some(listed(results(buckets.collect())?, codes, previous))
 }
 
-/// How a call rounds a double to a whole number, and that double.
-fn rounding(expr: &PhysicalExprRef) -> Option<(Rounding, PhysicalExprRef)> {
-    let call = expr.downcast_ref::<ScalarFunctionExpr>()?;
-    let rounding = match call.name() {
-        "floor" => Rounding::Down,
-        "ceil" => Rounding::Up,
-        "trunc" => Rounding::TowardZero,
-        "round" => Rounding::Nearest,
-        _ => return None,
-    };
-    let (operand, digits) = call.args().split_first()?;
-    let is_zero = |digits| shape::literal(digits) == Some(&ScalarValue::Int32(Some(0)));
-    (*call.return_type() == DataType::Float64 && digits.iter().all(is_zero))
-        .then(|| (rounding, Arc::clone(operand)))
-}
-
 fn listed(results: ArrayRef, codes: Int, previous: Option<&Domain>) -> Coded {
     let same =
         |domain: &&Domain| matches!(&domain.values, Values::Unordered(held) if **held == *results);
@@ -116,5 +93,5 @@ fn listed(results: ArrayRef, codes: Int, previous: Option<&Domain>) -> Coded {
         last: results.len() as u64 - 1,
         values: Values::Unordered(results),
     });
-    Coded { domain, codes, valid: None }
+    Coded::new(domain, codes, None)
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -10,9 +9,9 @@ use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use futures::{StreamExt, TryStreamExt, stream};
 use wingmate_flight_proto::plan::{Node, Operator};
 
-use super::Aggregates;
 use super::roll_up::RollUp;
 use super::spill::Spill;
+use super::{Aggregates, reservation};
 
 #[derive(Debug)]
 pub struct MergeGroups {
@@ -44,8 +43,7 @@ impl Operator for MergeGroups {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> datafusion::common::Result<SendableRecordBatchStream> {
-        let memory =
-            MemoryConsumer::new(Self::NAME).with_can_spill(true).register(context.memory_pool());
+        let memory = reservation::<Self>(&context);
         let mut input = node.inputs[0].execute(partition, Arc::clone(&context))?;
         let (mut roll_up, schema) =
             (RollUp::new(Arc::clone(&node.operator.aggregates)), node.schema());

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -12,7 +11,7 @@ use wingmate_flight_proto::Result;
 use wingmate_flight_proto::plan::{Node, Operator};
 
 use super::roll_up::RollUp;
-use super::{Aggregates, MAX_PARTIAL_BYTES};
+use super::{Aggregates, MAX_PARTIAL_BYTES, reservation};
 
 #[derive(Debug)]
 pub struct GroupRows(Arc<Aggregates>);
@@ -38,8 +37,7 @@ impl Operator for GroupRows {
         partition: usize,
         context: Arc<TaskContext>,
     ) -> datafusion::common::Result<SendableRecordBatchStream> {
-        let memory =
-            MemoryConsumer::new(Self::NAME).with_can_spill(true).register(context.memory_pool());
+        let memory = reservation::<Self>(&context);
         let mut roll_up = RollUp::new(Arc::clone(&node.operator.0));
         let input = node.inputs[0]
             .execute(partition, context)?

@@ -1,4 +1,4 @@
-//! Expresses aggregate calls as the kernels' measures, and their totals as DataFusion's states.
+//! Reads a table's totals as DataFusion's partial states.
 
 use std::sync::Arc;
 
@@ -7,22 +7,11 @@ use arrow::array::{
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
 use arrow::datatypes::{DataType, FieldRef, i256};
-use wingmate_flight_proto::plan::shape;
-use wingmate_flight_proto::semantics::Total;
 use wingmate_flight_proto::{Result, bail};
-use wingmate_kernels::{Domain, GroupTable, Int, Mask, Measure, Slots, Values};
-
-use super::Call;
-use super::codes::Coded;
-use crate::scan::{Numbers, Value};
-
-/// The size of a bitmap of keys or distinct values that is worth clearing for a segment's rows.
-pub fn max_bitmap_bits(rows: u128) -> u128 {
-    (256 * rows).min(1 << 28)
-}
+use wingmate_kernels::{Domain, GroupTable};
 
 /// The measure that counts the rows a call takes; `None` if it takes all of a group's.
-type Counter = Option<usize>;
+pub type Counter = Option<usize>;
 
 /// How one call's state is read from a table. Each `usize` is the position of a measure.
 #[derive(Debug, PartialEq)]
@@ -30,6 +19,8 @@ pub enum State {
     Count(Counter),
     Total {
         sum: usize,
+        /// Set if doubles are added up as the numerators of fractions.
+        denominator: Option<f64>,
         rows: Counter,
     },
     /// The greatest code, or the greatest negated code.
@@ -40,136 +31,24 @@ pub enum State {
         domain: Domain,
     },
     Moments(usize),
-    Distinct {
+    /// A list of values, from a bitmap or from the rows' codes.
+    List {
         codes: usize,
+        has_bitmap: bool,
         domain: Domain,
     },
     /// DataFusion's accumulator takes decoded rows, with our group numbers.
     Decoded,
 }
 
-pub struct Binder<'a, 'b> {
-    pub numbers: &'a mut Numbers<'b>,
-    pub key: Int,
-    pub slots: Slots,
-    pub measures: Vec<Measure>,
-}
-
-impl Binder<'_, '_> {
-    pub fn bind(&mut self, call: &Call, previous: Option<&State>) -> State {
-        let domain = match previous {
-            Some(State::Distinct { domain, .. }) => Some(domain),
-            _ => None,
-        };
-        self.native(call, domain).unwrap_or(State::Decoded)
-    }
-
-    fn native(&mut self, call: &Call, previous: Option<&Domain>) -> Option<State> {
-        let [argument] = &call.arguments[..] else { return None };
-        let name = call.function.fun().name();
-        let filter = call
-            .filter
-            .as_ref()
-            .map_or(Some(None), |filter| self.numbers.mask(filter).map(Some))?;
-        let ordered = |coded: &Coded| !matches!(coded.domain.values, Values::Unordered(_));
-        if call.function.is_distinct() {
-            let coded = (name == "count")
-                .then(|| Coded::of(self.numbers, argument, previous))?
-                .filter(ordered)?;
-            return self.distinct(coded, filter);
-        }
-        match name {
-            "count" => {
-                let valid = match shape::column(argument)
-                    .map(|column| self.numbers.segment.column(column))
-                {
-                    Some(column) if !matches!(column.domain().values, Values::Unordered(_)) => {
-                        self.numbers.not_null(column)
-                    }
-                    _ => self.numbers.of(argument)?.valid,
-                };
-                Some(State::Count(self.counter(&Numbers::both(valid, filter))?))
-            }
-            "min" | "max" => {
-                let coded = Coded::for_comparing(self.numbers, argument).filter(ordered)?;
-                let sign = if name == "max" { 1 } else { -1 };
-                let taken = Numbers::both(coded.valid, filter);
-                let best = self.masked(
-                    coded.codes.affine(sign, 0)?,
-                    &taken,
-                    (sign * i128::from(coded.domain.last)).min(0),
-                )?;
-                Some(State::Extreme {
-                    best: self.measure(Measure::Max(best))?,
-                    sign,
-                    rows: self.counter(&taken)?,
-                    domain: coded.domain,
-                })
-            }
-            "var" | "var_pop" | "stddev" | "stddev_pop" => {
-                let number = self.numbers.of(argument)?;
-                let (value, taken) = (number.float()?, Numbers::both(number.valid, filter));
-                let flags = taken
-                    .map_or(Int::constant(1), |taken| Some(self.numbers.program.flags(&taken)))?;
-                Some(State::Moments(self.measure(Measure::Moments { value, flags })?))
-            }
-            _ => {
-                Total::of(call.function.fun())?;
-                let number = self.numbers.of(argument)?;
-                let taken = Numbers::both(number.valid, filter);
-                let sum = match number.value {
-                    Value::Int(value) => Measure::Sum(self.masked(value, &taken, 0)?),
-                    Value::Float(value) => {
-                        let (program, taken) = (&mut self.numbers.program, taken.as_ref());
-                        let zero = program.float_constant(0.0);
-                        Measure::FloatSum(
-                            taken.map_or(value, |taken| program.select_float(taken, value, zero)),
-                        )
-                    }
-                };
-                Some(State::Total { sum: self.measure(sum)?, rows: self.counter(&taken)? })
-            }
-        }
-    }
-
-    fn distinct(&mut self, mut coded: Coded, filter: Option<Arc<Mask>>) -> Option<State> {
-        let Slots::Dense(groups) = self.slots else { return None };
-        // One more code stands for the rows that the FILTER leaves out.
-        let codes = coded.size() + u128::from(filter.is_some());
-        let limit = max_bitmap_bits(self.numbers.rows.count() as u128);
-        if groups as u128 * codes > limit || coded.domain.data_type.is_floating() {
-            return None;
-        }
-        coded.codes = self.masked(coded.codes, &filter, coded.size() as i128)?;
-        let pair = self.numbers.program.add(self.key.affine(codes as i128, 0)?, coded.codes)?;
-        Some(State::Distinct {
-            codes: self.measure(Measure::Distinct { pair, codes: codes as usize })?,
-            domain: coded.domain,
-        })
-    }
-
-    fn masked(&mut self, value: Int, taken: &Option<Arc<Mask>>, otherwise: i128) -> Option<Int> {
-        taken.as_ref().map_or(Some(value), |taken| {
-            self.numbers.program.select(taken, value, Int::constant(otherwise)?)
-        })
-    }
-
-    fn counter(&mut self, taken: &Option<Arc<Mask>>) -> Option<Counter> {
-        let Some(taken) = taken else { return Some(None) };
-        let flags = self.numbers.program.flags(taken);
-        self.measure(Measure::Sum(flags)).map(Some)
-    }
-
-    /// Calls that need the same measure, such as `sum(x)` and `avg(x)`, share it.
-    fn measure(&mut self, measure: Measure) -> Option<usize> {
-        self.measures.iter().position(|known| *known == measure).or_else(|| {
-            measure.is_supported().then(|| self.measures.push(measure))?;
-            Some(self.measures.len() - 1)
-        })
-    }
-}
-
 impl State {
+    pub fn domain(&self) -> Option<&Domain> {
+        match self {
+            Self::Extreme { domain, .. } | Self::List { domain, .. } => Some(domain),
+            _ => None,
+        }
+    }
+
     /// The state's columns, of the types in `fields`, for the groups in `slots`, which have `counts` rows.
     pub fn read(
         &self,
@@ -195,12 +74,18 @@ impl State {
         let data_type = fields[0].data_type().clone();
         Ok(match self {
             Self::Count(rows) => vec![Arc::new(count(rows))],
-            Self::Total { sum, rows } => {
+            Self::Total { sum, denominator, rows } => {
                 let counts = count(rows);
                 let seen = seen(rows, &counts);
                 let sums: ArrayRef = match data_type {
                     DataType::Float64 => {
-                        Arc::new(Float64Array::new(table.floats(*sum, slots).into(), seen))
+                        let sums = match denominator {
+                            Some(by) => {
+                                ints(*sum).into_iter().map(|sum| to_float(sum) / by).collect()
+                            }
+                            None => table.floats(*sum, slots),
+                        };
+                        Arc::new(Float64Array::new(sums.into(), seen))
                     }
                     DataType::Decimal128(..) => Arc::new(
                         Decimal128Array::new(ints(*sum).into(), seen).with_data_type(data_type),
@@ -237,19 +122,14 @@ impl State {
                     )),
                 ]
             }
-            Self::Distinct { codes: measure, domain } => {
+            Self::List { codes: measure, domain, .. } => {
                 let DataType::List(item) = data_type else {
-                    bail!(Internal, "the state of count(DISTINCT) is not a list")
+                    bail!(Internal, "a state is not the list that was expected")
                 };
                 let mut codes = Vec::new();
                 let offsets = OffsetBuffer::from_lengths(slots.iter().map(|&slot| {
                     let before = codes.len();
-                    table.distinct_codes(
-                        *measure,
-                        slot,
-                        usize::from(domain.nullable)..domain.last as usize + 1,
-                        &mut codes,
-                    );
+                    table.codes(*measure, slot, domain.nullable.into()..=domain.last, &mut codes);
                     codes.len() - before
                 }));
                 vec![Arc::new(ListArray::try_new(item, offsets, domain.decode(codes)?, None)?)]
@@ -257,4 +137,14 @@ impl State {
             Self::Decoded => bail!(Internal, "a table holds no state for a decoded call"),
         })
     }
+}
+
+/// The conversion of all 128 bits is a slow call.
+fn to_float(int: i128) -> f64 {
+    #[cold]
+    #[inline(never)]
+    fn wide(int: i128) -> f64 {
+        int as f64
+    }
+    i64::try_from(int).map_or_else(|_| wide(int), |int| int as f64)
 }

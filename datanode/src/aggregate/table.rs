@@ -7,11 +7,12 @@ use arrow::compute::take_arrays;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use wingmate_flight_proto::Result;
 use wingmate_flight_proto::prune::ValueSet;
-use wingmate_kernels::{GroupTable, Int, Mask, Measure, Slots, Values};
+use wingmate_kernels::{GroupTable, Int, Mask, Measure, Slots};
 
 use super::Aggregates;
+use super::calls::{Binder, max_bitmap_bits};
 use super::keys::{Key, KeyLayout};
-use super::states::{Binder, State, max_bitmap_bits};
+use super::states::State;
 use crate::BATCH_ROWS;
 use crate::scan::{Numbers, Segment, code_set};
 
@@ -69,13 +70,19 @@ impl<'a> Binding<'a> {
     ) -> Result<Self> {
         let previous = open.map(|table| &table.layout);
         let mut numbers = Numbers::new(segment, rows);
-        let (keys, key) =
+        let (keys, key, lasts) =
             KeyLayout::bind(&mut numbers, aggregates, previous.map(|layout| &layout.keys))?;
+        let own_rows = rows.count() as u128;
+        let all_rows = own_rows * segment.outline.segments_per_thread as u128;
         let slots = match open {
             Some(open) if open.slots != Slots::Hashed && open.layout.keys == keys => open.slots,
-            _ => slots_for(&keys, aggregates.calls.len(), segment, rows.count() as u128),
+            _ => {
+                let lasting_rows = if lasts { all_rows } else { 0 };
+                slots_for(&keys, aggregates.calls.len(), own_rows, lasting_rows)
+            }
         };
-        let mut binder = Binder { numbers: &mut numbers, key, slots, measures: Vec::new() };
+        let rows = own_rows.max(all_rows / 4);
+        let mut binder = Binder { numbers: &mut numbers, key, slots, rows, measures: Vec::new() };
         let calls = aggregates.calls.iter().enumerate();
         let states = calls
             .map(|(index, call)| binder.bind(call, previous.map(|layout| &layout.states[index])))
@@ -85,14 +92,12 @@ impl<'a> Binding<'a> {
     }
 }
 
-fn slots_for(keys: &KeyLayout, calls: usize, segment: &Segment, rows: u128) -> Slots {
+/// `all_rows` are those of the whole scan, if the table will last.
+fn slots_for(keys: &KeyLayout, calls: usize, rows: u128, all_rows: u128) -> Slots {
     let (size, words) = (keys.size(), keys.size() * calls.max(1) as u128);
-    let lasts = segment.has_recoded()
-        && keys.parts.iter().all(|part| matches!(part.values, Values::Dictionary(_)));
-    let all_rows = if lasts { rows * segment.outline.segments_per_thread as u128 } else { 0 };
     let dense_words =
         (DENSE_WORDS_PER_ROW * rows).max(MAX_LASTING_WORDS.min(LASTING_WORDS_PER_ROW * all_rows));
-    if calls == 0 && size > FREE_DENSE_WORDS && size <= max_bitmap_bits(rows) {
+    if calls == 0 && size > FREE_DENSE_WORDS && size <= max_bitmap_bits(rows.max(all_rows / 4)) {
         Slots::Marked(size as usize)
     } else if words <= FREE_DENSE_WORDS + dense_words {
         Slots::Dense(size as usize)
@@ -191,7 +196,7 @@ impl Table {
                 _ => None,
             });
         let mut flushed = Flushed { unique: keys.is_unique(), ..Flushed::default() };
-        for slots in self.groups.occupied().chunks(BATCH_ROWS) {
+        for slots in self.groups.close().chunks(BATCH_ROWS) {
             let Some((part, shared)) = &shared else {
                 flushed.partial.push(self.batch(slots, &decoded)?);
                 continue;

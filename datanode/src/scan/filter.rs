@@ -11,7 +11,7 @@ use wingmate_flight_proto::prune::{Condition, ValueSet};
 use wingmate_flight_proto::value::{Value, float_of_rank, float_rank, values};
 use wingmate_kernels::{CodeSet, Domain, Mask, Values, float_code};
 
-use super::{Numbers, Segment};
+use super::{Numbers, Segment, like};
 use crate::BATCH_ROWS;
 
 /// Each part of the condition sees only the rows that the parts before it left undecided.
@@ -32,7 +32,10 @@ pub fn keep(condition: &Condition, segment: &Segment, mask: &mut Mask) -> Result
             mask.subtract(&failing);
         }
         Condition::Is { expr, expected } => {
-            if let Some((column, results)) = segment.tabulate(expr, mask.count()) {
+            let rows = mask.count();
+            if let Some((column, results)) =
+                like::tabulate(expr, segment, rows).or_else(|| segment.tabulate(expr, rows))
+            {
                 column.keep_entries(&rows_that_are(*expected, &results)?, mask);
             } else if compare_numbers(expr, *expected, segment, mask).is_none() {
                 let mut pending = mask.clone();
@@ -100,6 +103,11 @@ pub fn code_set(domain: &Domain, set: &ValueSet) -> CodeSet {
         },
         (&Value::Int(int), &Values::Steps { base, step }) => {
             (int.max(base).abs_diff(base).div_ceil(step.into())).clamp(first, end)
+        }
+        (&Value::Int(rank), &Values::Fractions { base, step, denominator }) => {
+            let value = |code: usize| (base + step * code as i64) as f64 / denominator;
+            (partition_point(end as usize, |code| float_rank(value(code)) < rank) as u128)
+                .max(first)
         }
         (Value::Int(0), Values::Floats) => float_code(-0.0).into(),
         (&Value::Int(rank), Values::Floats) if rank <= float_rank(f64::NAN) => {

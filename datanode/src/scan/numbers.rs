@@ -3,6 +3,9 @@
 //! A translation exists only where the segment's bounds prove that no row can overflow or fail.
 //! Otherwise the caller has DataFusion evaluate the rows, and raise what errors they hold.
 
+mod functions;
+mod times;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -11,13 +14,14 @@ use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, CastExpr};
+use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, CastExpr, not};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
+pub use functions::{rounding, scaled};
 use wingmate_flight_proto::plan::shape::{self, cast_factor, scalar_call, scale};
 use wingmate_flight_proto::prune::Condition;
 use wingmate_flight_proto::semantics::Scalar;
 use wingmate_flight_proto::value::{self, float_of_rank, integer_range};
-use wingmate_kernels::{CodeSet, Column, Domain, Float, FloatOp, Int, Mask, Program, Values};
+use wingmate_kernels::{Column, Domain, Float, FloatOp, Int, Mask, Program, Values};
 
 use super::{Segment, filter};
 
@@ -53,7 +57,6 @@ pub struct Numbers<'a> {
     pub rows: &'a Mask,
     numbers: HashMap<PhysicalExprRef, Option<Number>>,
     conditions: Vec<(PhysicalExprRef, Arc<Mask>)>,
-    not_null: Vec<(Arc<Column>, Arc<Mask>)>,
 }
 
 impl<'a> Numbers<'a> {
@@ -64,7 +67,6 @@ impl<'a> Numbers<'a> {
             rows,
             numbers: HashMap::new(),
             conditions: Vec::new(),
-            not_null: Vec::new(),
         }
     }
 
@@ -96,22 +98,6 @@ impl<'a> Numbers<'a> {
         Some(mask)
     }
 
-    /// The rows whose code is not NULL's; `None` for all.
-    pub fn not_null(&mut self, column: &Arc<Column>) -> Option<Arc<Mask>> {
-        if !column.domain().nullable {
-            return None;
-        }
-        if let Some((_, known)) = self.not_null.iter().find(|(known, _)| Arc::ptr_eq(known, column))
-        {
-            return Some(Arc::clone(known));
-        }
-        let mut mask = self.rows.clone();
-        column.keep(&CodeSet::from_ranges([(1, 1 << 64)]), &mut mask);
-        let mask = Arc::new(mask);
-        self.not_null.push((Arc::clone(column), Arc::clone(&mask)));
-        Some(mask)
-    }
-
     /// The rows in both; `None` stands for all.
     pub fn both(a: Option<Arc<Mask>>, b: Option<Arc<Mask>>) -> Option<Arc<Mask>> {
         match (a, b) {
@@ -126,7 +112,10 @@ impl<'a> Numbers<'a> {
     /// A column that is stored as numbers, not as a dictionary.
     pub fn column(&mut self, column: &Arc<Column>) -> Option<Number> {
         let codes = self.program.codes(column);
-        Some(Number { value: self.decoded(codes, column.domain())?, valid: self.not_null(column) })
+        Some(Number {
+            value: self.decoded(codes, column.domain())?,
+            valid: column.valid().cloned(),
+        })
     }
 
     /// An expression that is arithmetic at its top.
@@ -137,6 +126,10 @@ impl<'a> Numbers<'a> {
         let data_type = self.type_of(expr)?;
         let number = if let Some(constant) = shape::literal(expr) {
             self.constant(constant)?
+        } else if let Some(time) = self.time(expr, &data_type) {
+            time
+        } else if data_type == DataType::Boolean {
+            self.predicate(expr)?
         } else if let Some(cast) = expr.downcast_ref::<CastExpr>() {
             self.cast(cast.expr(), &data_type)?
         } else if let Some(case) =
@@ -145,12 +138,14 @@ impl<'a> Numbers<'a> {
             self.case(case, &data_type)?
         } else if let Some(binary) = expr.downcast_ref::<BinaryExpr>() {
             self.binary(binary, &data_type)?
-        } else {
-            let (function, arguments) = scalar_call(expr)?;
+        } else if let Some((function, arguments)) = scalar_call(expr) {
             self.call(function, arguments, &data_type)?
+        } else {
+            self.function(expr, &data_type)?
         };
         let fits = |int: Int| {
-            integer_range(&data_type)
+            let is_duration = matches!(data_type, DataType::Duration(_));
+            integer_range(if is_duration { &DataType::Int64 } else { &data_type })
                 .is_some_and(|(min, max)| min <= int.bounds().0 && int.bounds().1 <= max)
         };
         number.int().is_none_or(fits).then_some(number)
@@ -172,6 +167,10 @@ impl<'a> Numbers<'a> {
     fn decoded(&mut self, codes: Int, domain: &Domain) -> Option<Value> {
         match domain.values {
             Values::Steps { base, step } => codes.affine(step.into(), base).map(Value::Int),
+            Values::Fractions { base, step, denominator } => {
+                let numerator = codes.affine(step.into(), base.into())?;
+                self.program.int_to_float(numerator, denominator).map(Value::Float)
+            }
             Values::Floats => Some(Value::Float(self.program.code_to_float(codes))),
             Values::Dictionary(_) | Values::Unordered(_) => None,
         }
@@ -199,6 +198,16 @@ impl<'a> Numbers<'a> {
             _ => Value::Int(Int::constant(int)?),
         };
         Some(Number { value, valid })
+    }
+
+    fn predicate(&mut self, expr: &PhysicalExprRef) -> Option<Number> {
+        let (holds, mut valid) = (self.mask(expr)?, None);
+        if expr.nullable(&self.segment.schema).ok()? {
+            let mut decided = Mask::clone(&*self.mask(&not(Arc::clone(expr)).ok()?)?);
+            decided.unite(&holds);
+            valid = (decided != *self.rows).then(|| Arc::new(decided));
+        }
+        Some(Number { value: Value::Int(self.program.flags(&holds)), valid })
     }
 
     fn cast(&mut self, operand: &PhysicalExprRef, to: &DataType) -> Option<Number> {
@@ -263,7 +272,15 @@ impl<'a> Numbers<'a> {
             return None;
         }
         let (left, right) = (self.of(binary.left())?, self.of(binary.right())?);
-        let value = Value::Float(self.program.float_op(op, left.float()?, right.float()?));
+        let mut second = right.float()?;
+        // A quotient does depend on the sign of a zero, which adding zero clears.
+        if op == FloatOp::Divide
+            && matches!(scalar_call(binary.right()), Some((Scalar::Canonical, _)))
+        {
+            let zero = self.program.float_constant(0.0);
+            second = self.program.float_op(FloatOp::Add, second, zero);
+        }
+        let value = Value::Float(self.program.float_op(op, left.float()?, second));
         Some(Number { value, valid: Self::both(left.valid, right.valid) })
     }
 

@@ -43,10 +43,6 @@ impl Segment {
         self.recoded.push((column, recoded));
     }
 
-    pub fn has_recoded(&self) -> bool {
-        !self.recoded.is_empty()
-    }
-
     /// A column in the codes that are best to group by.
     pub fn key(&self, column: usize) -> &Arc<Column> {
         let recoded = self.recoded.iter().find(|(recoded, _)| *recoded == column);

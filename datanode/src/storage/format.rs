@@ -330,7 +330,7 @@ fn with_encoding(
                 .set_column_compression(path, Compression::UNCOMPRESSED)
         }
         Values::Floats => properties.set_column_dictionary_enabled(path, false),
-        Values::Dictionary(_) if domain.last > u16::MAX.into() => {
+        Values::Dictionary(_) | Values::Fractions { .. } if domain.last > u16::MAX.into() => {
             properties.set_column_dictionary_enabled(path, false)
         }
         _ => properties,

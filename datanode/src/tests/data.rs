@@ -51,8 +51,19 @@ impl Shape {
 
 /// Most columns keep their shape from one segment to the next, so that tables are shared as well as flushed.
 pub fn segments(random: &mut Rng) -> Vec<RecordBatch> {
-    const LIMITS: [i64; 10] =
-        [14, 1 << 31, 1 << 40, i64::MAX, 10i64.pow(14), 1 << 30, 1 << 22, 40_000, 1 << 48, 4];
+    const LIMITS: [i64; 11] = [
+        14,
+        1 << 31,
+        1 << 40,
+        i64::MAX,
+        10i64.pow(14),
+        1 << 30,
+        1 << 22,
+        40_000,
+        1 << 48,
+        4,
+        1 << 24,
+    ];
     let mut shapes = LIMITS.map(|limit| Shape::new(random, limit));
     let mut sizes = random.choose_multiple(SEGMENT_ROWS, 3);
     sizes.push(13_000);
@@ -74,7 +85,7 @@ pub fn segments(random: &mut Rng) -> Vec<RecordBatch> {
         // Runs of three rows, one of which may span two segments.
         let ids = Int64Array::from_iter_values((next_id..next_id + rows as i64).map(|id| id / 3));
         next_id += rows as i64;
-        let columns: [(_, ArrayRef); 11] = [
+        let columns: [(_, ArrayRef); 12] = [
             ("id", Arc::new(ids)),
             (
                 "few",
@@ -99,6 +110,12 @@ pub fn segments(random: &mut Rng) -> Vec<RecordBatch> {
                 ),
             ),
             ("x", Arc::new(Float64Array::from_iter(column(5).map(|value| value.map(float))))),
+            (
+                "y",
+                Arc::new(Float64Array::from_iter(
+                    column(10).map(|value| value.map(|cents| cents as f64 / 100.0)),
+                )),
+            ),
             (
                 "s",
                 Arc::new(StringArray::from_iter(

@@ -2,7 +2,8 @@
 
 use fastrand::Rng;
 
-const COLUMNS: &[&str] = &["id", "few", "i", "j", "wide", "price", "x", "s", "day", "ts", "flag"];
+const COLUMNS: &[&str] =
+    &["id", "few", "i", "j", "wide", "price", "x", "y", "s", "day", "ts", "flag"];
 const INTEGERS: &[&str] = &["id", "few", "i", "j", "wide"];
 const CONSTANTS: &[&str] = &[
     "0",
@@ -68,7 +69,7 @@ fn predicate(random: &mut Rng, depth: u8) -> String {
     match random.u8(..if depth == 0 { 12 } else { 18 }) {
         0..3 => format!(
             "{} {op} {constant}",
-            pick(random, &["id", "few", "i", "j", "wide", "price", "x"])
+            pick(random, &["id", "few", "i", "j", "wide", "price", "x", "y"])
         ),
         3 => format!("{} IS {not}NULL", pick(random, COLUMNS)),
         4 => {
@@ -83,13 +84,28 @@ fn predicate(random: &mut Rng, depth: u8) -> String {
                 pick(random, &["", "", ", NULL"])
             )
         }
-        5 => format!("s {not}LIKE '{}'", pick(random, &["1%", "%1", "%é1_", "0é%"])),
+        5 => format!(
+            "s {not}LIKE '{}'",
+            pick(random, &["1%", "%1", "%é1_", "0é%", "%123%", "%12%0"])
+        ),
         6 => format!("s {op} '{}'", pick(random, &["0é0", "1", "1é1", "-"])),
         7 if random.bool() => format!("{} {op} {}", integer(random, 1), integer(random, 1)),
-        7 => format!("x {op} {}", pick(random, &["few", "x * few", "i * 0.125e0", "x - x + few"])),
+        7 => format!(
+            "x {op} {}",
+            pick(random, &["few", "y", "x * few", "i * 0.125e0", "x - x + few"])
+        ),
         8 => format!(
             "{} {op} DATE '1970-01-{:02}'",
-            pick(random, &["day", "ts", "CAST(ts AS DATE)", "date_trunc('hour', ts)"]),
+            pick(
+                random,
+                &[
+                    "day",
+                    "ts",
+                    "CAST(ts AS DATE)",
+                    "date_trunc('hour', ts)",
+                    "ts + INTERVAL '5 hours'"
+                ]
+            ),
             random.u8(1..4)
         ),
         9 => format!("{not}flag"),
@@ -128,7 +144,27 @@ fn integer(random: &mut Rng, depth: u8) -> String {
 }
 
 fn number(random: &mut Rng) -> String {
-    match random.u8(..8) {
+    match random.u8(..11) {
+        8 => format!(
+            "{}({})",
+            pick(random, &["abs", "floor", "-"]),
+            pick(random, &["x", "y", "y - x"])
+        ),
+        9 => pick(
+            random,
+            &["y", "y", "y * few", "round(y, 1)", "sqrt(y + 9)", "power(y, 2)", "coalesce(y, x)"],
+        )
+        .to_owned(),
+        10 => pick(
+            random,
+            &[
+                "greatest(x, y)",
+                "least(i, few)",
+                "extract(epoch FROM ts)",
+                "CAST(ts - TIMESTAMP '1970-01-02' AS BIGINT)",
+            ],
+        )
+        .to_owned(),
         0..3 => integer(random, 2),
         3 => pick(random, &["price", "price * (1 - few * 0.01)", "price + i", "-price"]).to_owned(),
         4 => format!("(x {} {})", pick(random, &["+", "*"]), pick(random, &["2", "few", "0.5"])),
@@ -164,6 +200,9 @@ fn key(random: &mut Rng) -> String {
                 "extract(year FROM day)",
                 "x > 1",
                 "coalesce(i, few)",
+                "round(y / 100, 1)",
+                "CAST(ts AS DATE)",
+                "(few > 2 OR flag)",
             ],
         )
         .to_owned(),
@@ -182,7 +221,20 @@ fn aggregate(random: &mut Rng) -> String {
             pick(random, &["var_samp", "stddev_pop"]),
             pick(random, &["few", "id", "id * 0.5 + few"])
         ),
-        _ => pick(random, &["bool_or(flag)", "bit_xor(j)", "sum(DISTINCT few)"]).to_owned(),
+        _ => pick(
+            random,
+            &[
+                "bool_or(flag)",
+                "bool_and(i > few)",
+                "bit_xor(j)",
+                "sum(DISTINCT few)",
+                "median(y)",
+                "percentile_cont(x, 0.9)",
+                "count(DISTINCT CAST(ts AS DATE))",
+                "count(DISTINCT s)",
+            ],
+        )
+        .to_owned(),
     };
     if random.u8(..5) == 0 {
         format!("{call} FILTER (WHERE {})", predicate(random, 1))

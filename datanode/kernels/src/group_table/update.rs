@@ -1,11 +1,17 @@
 //! Adds a segment's rows to a table, each block in the cheapest of three ways.
 
+use std::ops::Range;
+
 use super::{COUNT_SHIFT, GroupTable, Measure, Place};
 use crate::evaluate::Evaluator;
 use crate::lanes::{Lane, Lanes, each_width, width_for};
 use crate::mask::count_ones;
+use crate::program::Op;
 use crate::scatter::{self, Cells};
 use crate::{BLOCK_ROWS, BLOCK_WORDS, Int, Mask, Program, SimdLevel, reduce};
+
+/// Measures take turns over this many rows, whose groups then stay in the CPU's first cache.
+const ROWS_PER_TURN: usize = 512;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Way {
@@ -29,21 +35,30 @@ struct Costs {
 impl Costs {
     fn new(table: &GroupTable, program: &Program, key: Int) -> Self {
         const SCATTERED_UPDATE: f32 = 80.0;
-        let (inputs, computed) = program.bytes_per_row();
+        let results = table.places.iter().flat_map(|place| place.measure.nodes());
+        let (nodes, mut inputs, mut computed) = (program.needed(results.chain([key.node])), 0, 0);
+        for node in &nodes {
+            match node.op {
+                Op::Constant(_) => {}
+                Op::Codes(_) => inputs += width_for(node.last),
+                Op::Flags(_) => inputs += 2,
+                _ => computed += width_for(node.last),
+            }
+        }
         let (mut reduced, mut updates) = (0, usize::from(table.packed.is_none()));
         for place in &table.places {
             let (bytes, words) = match place.measure {
                 Measure::Sum(value) | Measure::Max(value) => (width_for(value.last), 1),
                 Measure::FloatSum(_) => (8, 1),
                 Measure::Moments { .. } => (16, 3),
-                Measure::Distinct { .. } => (0, 0),
+                Measure::Distinct { .. } | Measure::Listed { .. } => (0, 0),
             };
             (reduced, updates) = (reduced + bytes, updates + words);
         }
         Self {
             finding_key: width_for(key.last) as f32,
             // Each compaction also starts every loop anew.
-            compacting: 2.0 * inputs as f32 + 0.5 * program.nodes.len() as f32,
+            compacting: 2.0 * inputs as f32 + 0.5 * nodes.len() as f32,
             computing: 2.0 * computed as f32,
             reducing: 1.5 * reduced as f32,
             scattering: updates as f32 * SCATTERED_UPDATE / SimdLevel::current().cost as f32,
@@ -85,8 +100,9 @@ impl GroupTable {
                 other => other,
             };
         }
-        let costs =
-            (self.hashed.is_none() && row_slots.is_none()).then(|| Costs::new(self, program, key));
+        let lists = measures.iter().any(|measure| matches!(measure, Measure::Listed { .. }));
+        let costs = (self.hashed.is_none() && row_slots.is_none() && !lists)
+            .then(|| Costs::new(self, program, key));
         let mut evaluator = Evaluator::new(program);
         let (mut slots, mut groups) = (Vec::new(), Vec::new());
         for (block, words) in rows.words.chunks(BLOCK_WORDS).enumerate() {
@@ -188,7 +204,7 @@ impl GroupTable {
                             .add_to(&mut self.words[cell..]);
                     }
                 }
-                Measure::Distinct { .. } => {}
+                Measure::Distinct { .. } | Measure::Listed { .. } => {}
             }
         }
         let first = slot * self.words_per_group;
@@ -219,27 +235,48 @@ impl GroupTable {
                 (Lanes::U32(slots), 0)
             }
         };
+        let step = if self.words_per_group > 1 { ROWS_PER_TURN } else { BLOCK_ROWS };
         each_width!(Lanes, lanes, lanes => {
-            self.scatter(evaluator, lanes, first_slot);
+            for start in (0..count).step_by(step) {
+                self.scatter(evaluator, lanes, first_slot, start..count.min(start + step));
+            }
+            for place in &mut self.places {
+                if let Measure::Listed { code, flags, .. } = place.measure {
+                    each_width!(Lanes, evaluator.lanes(code.node), codes => {
+                        place.lists.add((lanes, first_slot), (codes, code), flags_of(evaluator, flags))
+                    });
+                }
+            }
             if let Some(row_slots) = row_slots {
                 row_slots.extend(lanes.iter().map(|slot| (first_slot + slot.index()) as u32));
             }
         });
     }
 
-    fn scatter<K: Lane>(&mut self, evaluator: &Evaluator, slots: &[K], first_slot: usize) {
+    fn scatter<K: Lane>(
+        &mut self,
+        evaluator: &Evaluator,
+        slots: &[K],
+        first_slot: usize,
+        rows: Range<usize>,
+    ) {
         let (words_per_group, one_row) = (self.words_per_group, 1 << self.count_shift());
         let first = first_slot * words_per_group;
         let mut overflows = Vec::new();
         if self.packed.is_none() {
             // A count of 64 bits never overflows.
-            let cells = Cells { words: &mut self.words[first..], words_per_group };
+            let cells =
+                Cells { words: &mut self.words[first..], words_per_group, rows: rows.clone() };
             cells.add(slots, slots, (0, one_row), &mut overflows);
         }
         for index in 0..self.places.len() {
             let place = &self.places[index];
             let word = place.word;
-            let cells = Cells { words: &mut self.words[first + word..], words_per_group };
+            let cells = Cells {
+                words: &mut self.words[first + word..],
+                words_per_group,
+                rows: rows.clone(),
+            };
             match place.measure {
                 Measure::Sum(value) => {
                     let (step, base) = place.scale(value);
@@ -253,14 +290,10 @@ impl GroupTable {
                     cells.add_floats(slots, evaluator.lanes(value.0).float_bits())
                 }
                 Measure::Moments { value, flags } => {
-                    let flags = if flags.step == 0 {
-                        &[1; BLOCK_ROWS]
-                    } else {
-                        evaluator.lanes(flags.node).flags()
-                    };
-                    cells.add_moments(slots, evaluator.lanes(value.0).float_bits(), flags);
+                    let floats = evaluator.lanes(value.0).float_bits();
+                    cells.add_moments(slots, floats, flags_of(evaluator, flags));
                 }
-                Measure::Distinct { .. } => {}
+                Measure::Distinct { .. } | Measure::Listed { .. } => {}
             }
             for (cell, held, addend) in overflows.drain(..) {
                 let slot = first_slot + cell / words_per_group;
@@ -329,14 +362,13 @@ fn divide_by_key(
     }
 }
 
+/// A bitmap's positions are computed apart, on all of a block's rows.
 fn compute(evaluator: &mut Evaluator, measure: Measure) {
-    match measure {
-        Measure::Sum(value) | Measure::Max(value) => evaluator.compute(value.node),
-        Measure::FloatSum(value) => evaluator.compute(value.0),
-        Measure::Moments { value, flags } => {
-            evaluator.compute(value.0);
-            evaluator.compute(flags.node);
-        }
-        Measure::Distinct { .. } => {}
+    if !matches!(measure, Measure::Distinct { .. }) {
+        measure.nodes().into_iter().for_each(|node| evaluator.compute(node));
     }
+}
+
+fn flags_of<'a>(evaluator: &'a Evaluator, flags: Int) -> &'a [u8] {
+    if flags.step == 0 { &[1; BLOCK_ROWS] } else { evaluator.lanes(flags.node).flags() }
 }
