@@ -11,6 +11,7 @@ mod window_keys;
 use std::sync::Arc;
 
 pub use access::{Access, Provider};
+use datafusion::common::Result as PlanResult;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
 use datafusion::execution::config::SessionConfig;
@@ -21,12 +22,11 @@ use datafusion::physical_optimizer::join_selection::JoinSelection;
 use datafusion::physical_optimizer::projection_pushdown::ProjectionPushdown;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_planner::{DefaultPhysicalPlanner, PhysicalPlanner};
+use datafusion::sql::sqlparser::ast::Query;
 use wingmate_flight_proto::transport::Connections;
 use wingmate_flight_proto::{Result, semantics};
 
-use crate::sql::{Binder, disambiguated};
-use datafusion::common::{DataFusionError, Result as PlanResult, SchemaError};
-use datafusion::sql::sqlparser::ast::Query;
+use crate::sql::{Binder, name_clash};
 
 /// Built once: it takes longer than planning a query.
 pub fn session(connections: Arc<Connections>, memory: usize) -> SessionState {
@@ -48,34 +48,18 @@ pub fn session(connections: Arc<Connections>, memory: usize) -> SessionState {
 /// The plan, and whether it may run again.
 pub async fn query(binder: &Binder, query: &Query) -> Result<(Arc<dyn ExecutionPlan>, bool)> {
     let query = &binder.with_equal_parameters_merged(query);
-    let plan = async |query: Query| {
+    let plan = |query| async move {
         let logical = binder.query(query)?;
         let reusable = is_reusable(&logical)?;
         Ok((optimize(binder, logical).await?, reusable))
     };
-    Ok(match plan(query.clone()).await {
-        Err(error) if is_name_clash(&error) => plan(disambiguated(query)).await?,
-        planned => planned?,
-    })
+    Ok(name_clash::avoiding(query, plan).await?)
 }
 
 /// The plan before it is optimised, which is enough to tell the result's types.
 pub fn logical(binder: &Binder, query: &Query) -> PlanResult<LogicalPlan> {
     let query = &binder.with_equal_parameters_merged(query);
-    match binder.query(query.clone()) {
-        Err(error) if is_name_clash(&error) => binder.query(disambiguated(query)),
-        plan => plan,
-    }
-}
-
-pub fn is_name_clash(error: &DataFusionError) -> bool {
-    match error.find_root() {
-        DataFusionError::SchemaError(error, _) => {
-            !matches!(**error, SchemaError::FieldNotFound { .. })
-        }
-        DataFusionError::Plan(message) => message.contains("unique expression names"),
-        _ => false,
-    }
+    name_clash::avoiding_now(query, |query| binder.query(query))
 }
 
 async fn optimize(binder: &Binder, plan: LogicalPlan) -> PlanResult<Arc<dyn ExecutionPlan>> {

@@ -6,7 +6,7 @@
 mod binder;
 mod dialect;
 mod expansion;
-mod name_clash;
+pub mod name_clash;
 mod parameters;
 mod parse;
 mod statement;
@@ -17,7 +17,6 @@ use datafusion::sql::sqlparser::ast::{
     Expr, Function, FunctionArg, FunctionArgumentList, FunctionArguments, Ident, ObjectName,
 };
 pub use dialect::{max_chars, translate};
-pub use name_clash::disambiguated;
 pub use parameters::{parameter_position, parameter_types};
 pub use parse::{parse, parse_expr, parse_query, table_name};
 pub use statement::*;

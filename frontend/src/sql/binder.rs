@@ -24,11 +24,10 @@ use parking_lot::Mutex;
 use wingmate_flight_proto::write::plain_type;
 use wingmate_flight_proto::{Error, Result, bail};
 
-use super::name_clash::{disambiguated, result_name};
+use super::name_clash::{self, result_name};
 use super::parameters::variable_position;
 use super::{expansion, parameter_position, parse_query};
 use crate::catalog::{Snapshot, Table, View};
-use crate::plan::is_name_clash;
 use crate::session::Session;
 
 /// Also ends a view that is defined by itself.
@@ -128,10 +127,7 @@ impl Binder {
             bail!(Invalid, "views are nested more than {MAX_VIEW_DEPTH} deep, or in a circle");
         }
         let query = parse_query(&view.sql)?;
-        let plan = match self.unanalyzed((*query).clone()) {
-            Err(error) if is_name_clash(&error) => self.unanalyzed(disambiguated(&query)),
-            plan => plan,
-        };
+        let plan = name_clash::avoiding_now(&query, |query| self.unanalyzed(query));
         self.view_depth.fetch_sub(1, Relaxed);
         // The place of an error is in the view's text, not in the statement's.
         let plan = plan.map_err(|error| Error::from(error).without_place())?;

@@ -1,9 +1,12 @@
 //! DataFusion refuses two expressions with one name, as in `SELECT a, a`, which SQL allows.
 
 use std::collections::HashSet;
+use std::future::ready;
 use std::ops::ControlFlow::{self, Continue};
 
+use datafusion::common::{DataFusionError, Result, SchemaError};
 use datafusion::sql::sqlparser::ast::*;
+use futures::FutureExt;
 
 use super::{call, normalize};
 
@@ -12,9 +15,36 @@ const REPEAT_MARK: char = '\u{1}';
 /// The function that gives a cast a name of its own; see [`disambiguated`].
 const NAMED_CAST: &str = "cast_as";
 
-/// For a query that DataFusion refused because two expressions have one name: marks repeated result
-/// columns, and gives casts, which it leaves out of names, a name of their own.
-pub fn disambiguated(query: &Query) -> Query {
+/// Plans the query as it is written and, if names clash, once more with names of their own.
+pub async fn avoiding<T, F>(query: &Query, plan: impl Fn(Query) -> F) -> Result<T>
+where
+    F: Future<Output = Result<T>>,
+{
+    match plan(query.clone()).await {
+        Err(error) if is_name_clash(&error) => {}
+        planned => return planned,
+    }
+    plan(disambiguated(query)).await
+}
+
+/// As [`avoiding`], for planning that never waits.
+pub fn avoiding_now<T>(query: &Query, plan: impl Fn(Query) -> Result<T>) -> Result<T> {
+    avoiding(query, |query| ready(plan(query))).now_or_never().expect("each attempt is ready")
+}
+
+fn is_name_clash(error: &DataFusionError) -> bool {
+    match error.find_root() {
+        DataFusionError::SchemaError(error, _) => {
+            !matches!(**error, SchemaError::FieldNotFound { .. })
+        }
+        DataFusionError::Plan(message) => message.contains("unique expression names"),
+        _ => false,
+    }
+}
+
+/// Marks repeated result columns, and gives casts, which DataFusion leaves out of names, a name of
+/// their own.
+fn disambiguated(query: &Query) -> Query {
     let mut query = query.clone();
     let _ = VisitMut::visit(&mut query, &mut Disambiguate);
     query
