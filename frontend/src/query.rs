@@ -1,23 +1,22 @@
-//! Plans queries, remembers their plans, and runs them.
+//! Plans queries and runs them.
 
-use std::collections::BTreeMap;
+mod cache;
+
 use std::sync::Arc;
 use std::time::Instant;
 
 use arrow::array::{RecordBatch, RecordBatchOptions, StringArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
-use bytes::Bytes;
+pub use cache::PlanCache;
+use cache::{Planned, Sources};
 use datafusion::sql::sqlparser::ast::Query;
 use futures::{StreamExt, TryStreamExt};
-use quick_cache::Weighter;
-use quick_cache::sync::Cache;
 use wingmate_flight_proto::transport::one_reply;
 use wingmate_flight_proto::{Result, bail};
 
 use crate::activity::Lane;
-use crate::catalog::{DataFile, View};
-use crate::cluster::Members;
+use crate::catalog::DataFile;
 use crate::explain::{Analysis, explain};
 use crate::place::Distributed;
 use crate::run::Batches;
@@ -29,43 +28,11 @@ use crate::{plan, system};
 /// A query that reads no more rows than this is admitted as a short one.
 const MAX_SHORT_ROWS: u64 = 1_000_000;
 
-pub struct Planned {
-    schema: SchemaRef,
-    distributed: Distributed,
-    /// What it was made from: the version of each table that it reads, the views and the members.
-    tables: Vec<(String, u64)>,
-    views: Arc<BTreeMap<String, View>>,
-    members: Arc<Members>,
-    /// If not, only the schema may be used again.
-    reusable: bool,
-}
-
-/// Plans by their request's bytes. It holds no results.
-pub struct PlanCache(Cache<Bytes, Arc<Planned>, BySize>);
-
-#[derive(Clone)]
-struct BySize;
-
-impl Weighter<Bytes, Arc<Planned>> for BySize {
-    /// A rough size in bytes: plans grow with their text, and keep their tables' lists of files alive.
-    fn weight(&self, request: &Bytes, planned: &Arc<Planned>) -> u64 {
-        let files: usize =
-            planned.distributed.scans.iter().map(|scan| scan.relation.files.len()).sum();
-        (32_000 + 200 * request.len() + 100 * files) as u64
-    }
-}
-
-impl Default for PlanCache {
-    fn default() -> Self {
-        Self(Cache::with_weighter(128, 128 << 20, BySize))
-    }
-}
-
 impl Session {
     /// The schema of a query's rows, without running it; `None` if the statement is no query.
     pub async fn describe(&self, request: &Request) -> Result<Option<SchemaRef>> {
-        if let Some(planned) = self.cached(request) {
-            return Ok(Some(self.shown(&planned.schema)));
+        if let Some(schema) = self.frontend.plans.schema(self, request) {
+            return Ok(Some(self.shown(&schema)));
         }
         let parsed = &sql::parse(&request.sql)?;
         Ok(Some(match &parsed.statement {
@@ -106,8 +73,7 @@ impl Session {
     }
 
     pub fn is_query(&self, request: &Request) -> Result<bool> {
-        Ok(self.frontend.plans.0.contains_key(&request.content())
-            || sql::parse(&request.sql)?.statement.is_query())
+        Ok(self.frontend.plans.contains(request) || sql::parse(&request.sql)?.statement.is_query())
     }
 
     /// Until a row has been sent, a query that meets a lost datanode starts again.
@@ -116,7 +82,7 @@ impl Session {
     }
 
     async fn start(&self, request: &Request) -> Result<(SchemaRef, Batches)> {
-        let planned = match self.cached(request).filter(|planned| planned.reusable) {
+        let planned = match self.frontend.plans.plan(self, request) {
             Some(planned) => planned,
             None => {
                 let parsed = sql::parse(&request.sql)?;
@@ -154,17 +120,6 @@ impl Session {
         self.frontend.activity.admit(self.id, lane).await
     }
 
-    fn cached(&self, request: &Request) -> Option<Arc<Planned>> {
-        let planned = self.frontend.plans.0.get(&request.content())?;
-        let unchanged = |(name, version): &(String, u64)| {
-            self.snapshot.tables.get(name).is_some_and(|table| table.version == *version)
-        };
-        (planned.tables.iter().all(unchanged)
-            && Arc::ptr_eq(&planned.views, &self.snapshot.views)
-            && Arc::ptr_eq(&planned.members, &self.members()))
-        .then_some(planned)
-    }
-
     async fn plan_anew(
         &self,
         request: &Request,
@@ -173,21 +128,11 @@ impl Session {
     ) -> Result<Arc<Planned>> {
         let (binder, members) = (self.query_binder(request, parsed)?, self.members());
         let (physical, reusable) = plan::query(&binder, query).await?;
-        let tables = binder
-            .tables
-            .lock()
-            .iter()
-            .map(|table| (table.name().to_owned(), table.version))
-            .collect();
         let planned = Arc::new(Planned {
             schema: Arc::new(Binder::result_schema(&physical.schema())),
             distributed: self.place(&physical)?,
-            views: Arc::clone(&self.snapshot.views),
-            tables,
-            members,
-            reusable,
         });
-        self.frontend.plans.0.insert(request.content(), Arc::clone(&planned));
+        self.frontend.plans.insert(request, Sources::of(&binder, members), &planned, reusable);
         Ok(planned)
     }
 
