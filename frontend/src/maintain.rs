@@ -25,44 +25,26 @@ const SECOND: Duration = Duration::from_secs(1);
 /// For each job, 1 if its last run failed.
 pub type Failing = Family<[(&'static str, String); 1], Gauge>;
 
+/// Each job's text names it in the log and in the metric of failing jobs.
 pub fn start(frontend: &Arc<Frontend>) {
-    let grace = frontend.settings.grace;
-    every(frontend, SECOND, "asking the datanodes", (), |(), session| {
-        session.frontend.cluster.forget_addresses(session.frontend.settings.repair_after);
-        async move { session.frontend.cluster.refresh().await.map(drop) }.boxed()
-    });
-    every(frontend, SECOND, "writing a checkpoint", (), |(), session| {
-        async move { session.frontend.catalog.checkpoint().await }.boxed()
-    });
-    every(frontend, SECOND, "dropping old partitions", (), |(), session| expire(session).boxed());
-    every(
-        frontend,
-        SECOND / 5,
-        "merging small files",
-        compact::Compactor::default(),
-        |compactor, session| compactor.run(session).boxed(),
-    );
-    let repairers = (repair::Auditor::default(), repair::Repairer::default());
-    every(frontend, SECOND, "copying files", repairers, |(auditor, repairer), session| {
-        async move {
-            auditor
-                .run(&session)
-                .await
-                .and(repairer.run(&session).await)
-                .and(session.finish_drains().await)
-        }
-        .boxed()
+    let (grace, refresh_interval) = (frontend.settings.grace, frontend.settings.refresh_interval);
+    every(frontend, SECOND, "asking the datanodes", (), |(), session| greeting(session).boxed());
+    every(frontend, SECOND, "copying files", Default::default(), |state, session| {
+        repair(state, session).boxed()
     });
     every(frontend, 60 * SECOND, "checking files", (), |(), session| {
         repair::scrub(session).boxed()
     });
-    every(
-        frontend,
-        frontend.settings.refresh_interval,
-        "looking for mounted files",
-        (),
-        |(), session| refresh_external_tables(session).boxed(),
-    );
+    every(frontend, SECOND / 5, "merging small files", Default::default(), |state, session| {
+        compaction(state, session).boxed()
+    });
+    every(frontend, SECOND, "dropping old partitions", (), |(), session| {
+        retention(session).boxed()
+    });
+    every(frontend, SECOND, "writing a checkpoint", (), |(), session| checkpoint(session).boxed());
+    every(frontend, refresh_interval, "looking for mounted files", (), |(), session| {
+        refresh(session).boxed()
+    });
     every(
         frontend,
         grace / 4,
@@ -70,15 +52,9 @@ pub fn start(frontend: &Arc<Frontend>) {
         Uuid::new_v4(),
         |id, session| hold(*id, session).boxed(),
     );
-    every(
-        frontend,
-        grace,
-        "collecting files",
-        collect::Collector::default(),
-        |collector, session| {
-            async move { collector.pass(&session.frontend.catalog, &*session.frontend.cluster).await }.boxed()
-        },
-    );
+    every(frontend, grace, "collecting files", Default::default(), |state, session| {
+        collection(state, session).boxed()
+    });
 }
 
 /// Runs a job again and again, with a pause before each run, for as long as the frontend lives.
@@ -113,6 +89,33 @@ fn every<S: Send + 'static>(
     });
 }
 
+async fn greeting(session: Session) -> Result<()> {
+    let Frontend { cluster, settings, .. } = &*session.frontend;
+    cluster.forget_addresses(settings.repair_after);
+    cluster.refresh().await.map(drop)
+}
+
+async fn repair(
+    (auditor, repairer): &mut (repair::Auditor, repair::Repairer),
+    session: Session,
+) -> Result<()> {
+    let audited = auditor.run(&session).await;
+    let repaired = repairer.run(&session).await;
+    audited.and(repaired).and(session.finish_drains().await)
+}
+
+async fn compaction(compactor: &mut compact::Compactor, session: Session) -> Result<()> {
+    compactor.run(session).await
+}
+
+async fn checkpoint(session: Session) -> Result<()> {
+    session.frontend.catalog.checkpoint().await
+}
+
+async fn collection(collector: &mut collect::Collector, session: Session) -> Result<()> {
+    collector.pass(&session.frontend.catalog, &*session.frontend.cluster).await
+}
+
 /// Keeps every collector from the files of this frontend's long statements.
 async fn hold(frontend: Uuid, session: Session) -> Result<()> {
     let Frontend { activity, settings, catalog, .. } = &*session.frontend;
@@ -124,7 +127,7 @@ async fn hold(frontend: Uuid, session: Session) -> Result<()> {
     }
 }
 
-async fn refresh_external_tables(session: Session) -> Result<()> {
+async fn refresh(session: Session) -> Result<()> {
     let mut outcome = Ok(());
     for table in
         session.snapshot.tables.values().filter(|table| table.definition.external.is_some())
@@ -134,7 +137,7 @@ async fn refresh_external_tables(session: Session) -> Result<()> {
     outcome
 }
 
-async fn expire(session: Session) -> Result<()> {
+async fn retention(session: Session) -> Result<()> {
     let changes = |snapshot: &Snapshot| {
         snapshot
             .tables
