@@ -124,30 +124,34 @@ impl Cluster {
     /// Asks every datanode who it is, and records new stores in the catalog.
     pub async fn refresh(self: &Arc<Self>) -> Result<Arc<Members>> {
         let cluster = Arc::clone(self);
-        let run =
-            move |callers: Vec<()>| async move { vec![cluster.ask_all().await; callers.len()] };
+        let run = move |callers: Vec<()>| async move {
+            vec![cluster.update_members().await; callers.len()]
+        };
         self.refreshes.join((), run).await?;
         Ok(self.members())
     }
 
     /// Fails if datanodes refuse this frontend's secret or catalog, and none accepts them.
     pub async fn check_accepted(&self) -> Result<()> {
-        let (answers, failures) = self.greet_everyone(&self.catalog.last_seen()).await;
+        let (answers, failures) = self.greet_cluster(&self.catalog.last_seen()).await;
         let is_refusal =
             |error: &Error| matches!(error.kind, Kind::Misconfigured | Kind::Unauthenticated);
         failures.into_iter().find(is_refusal).filter(|_| answers.is_empty()).map_or(Ok(()), Err)
     }
 
-    async fn greet_everyone(&self, snapshot: &Snapshot) -> (Vec<Answer>, Vec<Error>) {
+    /// The answers and failures of the datanodes behind every configured name.
+    async fn greet_cluster(&self, snapshot: &Snapshot) -> (Vec<Answer>, Vec<Error>) {
         let settled = self.settled_marks(snapshot);
         let hello = Hello { cluster: snapshot.cluster, mark: snapshot.mark(), settled };
-        let answers = join_all(self.configured.iter().map(|url| self.greet_all(url, &hello))).await;
+        let answers =
+            join_all(self.configured.iter().map(|url| self.greet_name(url, &hello))).await;
         answers.into_iter().flatten().partition_result()
     }
 
-    async fn ask_all(&self) -> Result<()> {
+    /// Greets the cluster, and makes members of the datanodes whose answers are accepted.
+    async fn update_members(&self) -> Result<()> {
         let snapshot = self.catalog.snapshot().await?;
-        let (answers, mut failures) = self.greet_everyone(&snapshot).await;
+        let (answers, mut failures) = self.greet_cluster(&snapshot).await;
         let answers =
             answers.into_iter().sorted_by_key(|answer| (answer.welcome.store, answer.url.clone()));
         let answers = Vec::from_iter(answers.unique_by(|answer| answer.welcome.process));
@@ -200,13 +204,13 @@ impl Cluster {
     }
 
     /// The datanodes behind one name. Addresses that fail are no matter if a name of two families has an answer.
-    async fn greet_all(&self, url: &Url, hello: &Hello) -> Vec<Result<Answer>> {
+    async fn greet_name(&self, url: &Url, hello: &Hello) -> Vec<Result<Answer>> {
         let addresses = match self.resolve(url).await {
             Ok(addresses) => addresses,
             Err(error) => return vec![Err(error)],
         };
         let mut answers =
-            join_all(addresses.iter().map(|address| self.greet(url, address, hello))).await;
+            join_all(addresses.iter().map(|address| self.greet_address(url, address, hello))).await;
         if !addresses.iter().map(SocketAddr::is_ipv4).all_equal()
             && answers.iter().any(Result::is_ok)
         {
@@ -233,7 +237,13 @@ impl Cluster {
         last.ok_or_else(|| error!(Unavailable, "datanode {url}: {cause}"))
     }
 
-    async fn greet(&self, name: &Url, address: &SocketAddr, hello: &Hello) -> Result<Answer> {
+    /// One datanode. If it is silent, its last answer stands for a while.
+    async fn greet_address(
+        &self,
+        name: &Url,
+        address: &SocketAddr,
+        hello: &Hello,
+    ) -> Result<Answer> {
         let url = Url::parse(&format!("{}://{address}", name.scheme()))
             .map_err(|cause| error!(Unavailable, "datanode {address}: {cause}"))?;
         let Ok(welcome) =
