@@ -2,6 +2,9 @@
 
 import pyarrow as pa
 import pytest
+from flightsql import flightsql_pb2 as messages
+from flightsql.client import flight_action, flight_descriptor
+from google.protobuf.any_pb2 import Any
 from pyarrow import flight
 
 from tests.harness import rows_of
@@ -116,22 +119,13 @@ def test_get_schema_runs_nothing(client, db):
 
 
 def test_values_bound_under_the_first_handle_serve_one_run(client):
-    def field(content, number=1):
-        return bytes([number << 3 | 2, len(content), *content])
-
-    def message(name, content):
-        return field(b"type.googleapis.com/arrow.flight.protocol.sql." + name) + field(content, 2)
-
-    def first_field(content):
-        return content[2 : 2 + content[1]]
-
-    request = message(b"ActionCreatePreparedStatementRequest", field(b"SELECT ? + 1"))
-    (reply,) = client.do_action(flight.Action("CreatePreparedStatement", request))
-    reply = reply.body.to_pybytes()
-    # Past the type's name, and the tag and two bytes of length of the message itself.
-    handle = first_field(reply[2 + reply[1] + 3 :])
-    query = message(b"CommandPreparedStatementQuery", field(handle))
-    descriptor, values = flight.FlightDescriptor.for_command(query), pa.table({"n": [1]})
+    request = messages.ActionCreatePreparedStatementRequest(query="SELECT ? + 1")
+    (reply,) = client.do_action(flight_action("CreatePreparedStatement", request))
+    prepared = messages.ActionCreatePreparedStatementResult()
+    assert Any.FromString(reply.body.to_pybytes()).Unpack(prepared)
+    handle = prepared.prepared_statement_handle
+    query = messages.CommandPreparedStatementQuery(prepared_statement_handle=handle)
+    descriptor, values = flight_descriptor(query), pa.table({"n": [1]})
     with client.do_put(descriptor, values.schema)[0] as writer:
         writer.write_table(values)
 
