@@ -6,7 +6,11 @@
 mod calendar;
 mod checks;
 mod correlation;
+mod covariance;
+mod date_part;
 mod extreme;
+mod fold;
+mod intervals;
 mod operands;
 mod percentile;
 mod scalar;
@@ -87,6 +91,7 @@ pub fn session(config: SessionConfig) -> SessionStateBuilder {
         total::functions()
             .chain(extreme::functions())
             .chain(variance::functions())
+            .chain(covariance::functions())
             .chain([percentile::function()]),
     );
     builder.with_analyzer_rules(vec![

@@ -1,15 +1,15 @@
 //! Once types are settled: makes overflow an error, rounds casts, and leaves floats one NaN and,
-//! wherever they are compared by their bits, one zero.
+//! wherever they are compared by their bits, one zero. Lengths of time get their rules here too.
 
 use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions::math::round;
-use datafusion::logical_expr::expr::{InList, ScalarFunction};
+use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction, SetComparison};
 use datafusion::logical_expr::{
     BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, SortExpr, TryCast, lit,
 };
 
-use super::{Scalar, with_seconds};
+use super::{Scalar, date_part, intervals, with_seconds};
 use crate::plan::shape::{is_widening, scale};
 
 pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
@@ -17,6 +17,11 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         expr.get_type(schema)
             .is_ok_and(|data_type| data_type.is_integer() || data_type.is_decimal())
     };
+    if matches!(&expr, Expr::ScalarFunction(call) if call.name() == "date_part")
+        && let Some(part) = date_part::of_length(&expr, schema)?
+    {
+        return Ok(part);
+    }
     match &mut expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.is_numerical_operators() => {
             let checked = [Scalar::Add, Scalar::Subtract, Scalar::Multiply]
@@ -49,6 +54,9 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         }
         // These compare their arguments by their bits.
         Expr::ScalarFunction(call) if matches!(call.name(), "nullif" | "greatest" | "least") => {
+            if call.args.iter().any(|argument| intervals::is_interval(argument, schema)) {
+                return Ok(intervals::picked(call));
+            }
             call.args.iter_mut().for_each(|argument| canonicalize(argument, schema))
         }
         Expr::ScalarFunction(call) if Scalar::of(&call.func).is_none() => {
@@ -66,14 +74,25 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         {
             return Ok(Scalar::Canonical.call(vec![expr]));
         }
+        Expr::InSubquery(InSubquery { expr: tested, subquery, .. })
+        | Expr::SetComparison(SetComparison { expr: tested, subquery, .. }) => {
+            intervals::test_by_span(tested, subquery, schema)?
+        }
         Expr::AggregateFunction(call) => {
             if call.params.distinct || call.func.name() == "approx_distinct" {
+                intervals::distinct_by_span(call.func.name(), &mut call.params.args, schema)?;
                 call.params.args.iter_mut().for_each(|argument| canonicalize(argument, schema));
             }
             canonicalize_order(&mut call.params.order_by, schema);
         }
         Expr::WindowFunction(call) => {
-            call.params.partition_by.iter_mut().for_each(|key| canonicalize(key, schema));
+            if call.params.distinct {
+                intervals::distinct_by_span(call.fun.name(), &mut call.params.args, schema)?;
+            }
+            for key in &mut call.params.partition_by {
+                canonicalize(key, schema);
+                intervals::by_span(key, schema);
+            }
             canonicalize_order(&mut call.params.order_by, schema);
         }
         _ => {}
@@ -85,7 +104,7 @@ pub(super) fn rewrite_plan(mut plan: LogicalPlan, schema: &DFSchema) -> Result<L
     if let LogicalPlan::Sort(sort) = &mut plan {
         canonicalize_order(&mut sort.expr, schema);
     }
-    Ok(plan)
+    intervals::rewrite_plan(plan, schema)
 }
 
 fn cast(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
@@ -140,7 +159,7 @@ fn canonicalize(expr: &mut Expr, schema: &DFSchema) {
 fn canonicalize_order(order: &mut [SortExpr], schema: &DFSchema) {
     for key in order {
         canonicalize(&mut key.expr, schema);
-        super::operands::compare_as_spans(vec![&mut key.expr], schema);
+        intervals::by_span(&mut key.expr, schema);
     }
 }
 

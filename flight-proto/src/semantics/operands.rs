@@ -9,10 +9,10 @@ use datafusion::logical_expr::binary::type_union_resolution;
 use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction, SetComparison};
 use datafusion::logical_expr::{
     Between, BinaryExpr, Case, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
-    Projection, Union, Values, cast, lit,
+    Projection, Union, Values, WindowFrameBound, cast, lit,
 };
 
-use super::{Scalar, timestamp_type};
+use super::{Scalar, intervals, timestamp_type};
 
 pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     match &mut expr {
@@ -101,6 +101,19 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             }
         }
         _ => {}
+    }
+    // DataFusion refuses the default frame over intervals. An offset would not be of a span's type.
+    if let Expr::WindowFunction(call) = &mut expr {
+        let frame = &call.params.window_frame;
+        let has_no_offset = [&frame.start_bound, &frame.end_bound]
+            .iter()
+            .all(|bound| bound.is_unbounded() || **bound == WindowFrameBound::CurrentRow);
+        if has_no_offset {
+            call.params
+                .order_by
+                .iter_mut()
+                .for_each(|key| intervals::by_span(&mut key.expr, schema));
+        }
     }
     Ok(expr)
 }
@@ -209,9 +222,8 @@ fn compare(mut exprs: Vec<&mut Expr>, schema: &DFSchema) {
 }
 
 /// Arrow compares intervals by their months, then days, then nanoseconds, as if none carried over.
-pub(super) fn compare_as_spans(exprs: Vec<&mut Expr>, schema: &DFSchema) {
-    let is_interval = |expr: &&mut Expr| matches!(type_of(expr, schema), DataType::Interval(_));
-    if exprs.iter().any(is_interval) {
+fn compare_as_spans(exprs: Vec<&mut Expr>, schema: &DFSchema) {
+    if exprs.iter().any(|expr| intervals::is_interval(expr, schema)) {
         exprs.into_iter().for_each(|expr| *expr = Scalar::Span.call(vec![std::mem::take(expr)]));
     }
 }

@@ -17,7 +17,7 @@ use datafusion::logical_expr::{
 };
 use datafusion::physical_expr_common::datum::apply;
 
-use super::{UTC, calendar, timestamp_type};
+use super::{UTC, calendar, date_part, timestamp_type};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Scalar {
@@ -39,12 +39,14 @@ pub enum Scalar {
     NamedCast,
     /// The nanoseconds in an interval or a duration, with 30 days to a month.
     Span,
+    /// `length_part(name, length)` is `date_part` of an interval or a duration, as a DOUBLE.
+    LengthPart,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Function(Scalar, Signature);
 
-static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; 10]> = LazyLock::new(|| {
+static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; 11]> = LazyLock::new(|| {
     use Scalar::*;
     [
         (Add, 2),
@@ -57,6 +59,7 @@ static FUNCTIONS: LazyLock<[Arc<ScalarUDF>; 10]> = LazyLock::new(|| {
         (Timezone, 2),
         (NamedCast, 2),
         (Span, 1),
+        (LengthPart, 2),
     ]
     .map(|(scalar, arguments)| {
         Arc::new(Function(scalar, Signature::any(arguments, Volatility::Immutable)).into())
@@ -100,6 +103,7 @@ impl ScalarUDFImpl for Function {
             Scalar::Timezone => "timezone",
             Scalar::NamedCast => "cast_as",
             Scalar::Span => "span",
+            Scalar::LengthPart => "length_part",
         }
     }
 
@@ -120,6 +124,7 @@ impl ScalarUDFImpl for Function {
                 (!matches!(time.data_type(), DataType::Timestamp(_, Some(_)))).then(|| UTC.into()),
             ),
             _ if self.0 == Scalar::Span => DataType::Decimal128(DECIMAL128_MAX_PRECISION, 0),
+            _ if self.0 == Scalar::LengthPart => DataType::Float64,
             (None, [first, ..]) => first.data_type().clone(),
             _ => return plan_err!("{} has the wrong number of arguments", self.name()),
         };
@@ -165,6 +170,7 @@ impl ScalarUDFImpl for Function {
             }
             Scalar::Timezone => calendar::at_time_zone(&call),
             Scalar::Span => map(&call.args[0], calendar::spans),
+            Scalar::LengthPart => date_part::length_part(&call),
             Scalar::NamedCast => Ok(call.args[0].clone()),
         }
     }
