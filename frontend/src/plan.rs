@@ -6,6 +6,7 @@ mod estimate;
 mod guards;
 mod join_order;
 mod selectivity;
+mod shared;
 mod window_keys;
 
 use std::sync::Arc;
@@ -49,7 +50,7 @@ pub fn session(connections: Arc<Connections>, memory: usize) -> SessionState {
 pub async fn query(binder: &Binder, query: &Query) -> Result<(Arc<dyn ExecutionPlan>, bool)> {
     let query = &binder.with_equal_parameters_merged(query);
     let plan = |query| async move {
-        let logical = binder.query(query)?;
+        let logical = analyzed(binder, query)?;
         let reusable = is_reusable(&logical)?;
         Ok((optimize(binder, logical).await?, reusable))
     };
@@ -59,7 +60,11 @@ pub async fn query(binder: &Binder, query: &Query) -> Result<(Arc<dyn ExecutionP
 /// The plan before it is optimised, which is enough to tell the result's types.
 pub fn logical(binder: &Binder, query: &Query) -> PlanResult<LogicalPlan> {
     let query = &binder.with_equal_parameters_merged(query);
-    name_clash::avoiding_now(query, |query| binder.query(query))
+    name_clash::avoiding_now(query, |query| analyzed(binder, query))
+}
+
+fn analyzed(binder: &Binder, query: Query) -> PlanResult<LogicalPlan> {
+    binder.analyzed(shared::share(binder, binder.unanalyzed(query)?)?)
 }
 
 async fn optimize(binder: &Binder, plan: LogicalPlan) -> PlanResult<Arc<dyn ExecutionPlan>> {
@@ -79,7 +84,7 @@ async fn optimize(binder: &Binder, plan: LogicalPlan) -> PlanResult<Arc<dyn Exec
 }
 
 /// Whether the physical plan may run again. Optimising freezes `now()` into it, and a recursive
-/// query keeps state between its nodes.
+/// or shared query keeps state between its nodes.
 fn is_reusable(plan: &LogicalPlan) -> PlanResult<bool> {
     let is_stable = |expr: &Expr| {
         Ok(

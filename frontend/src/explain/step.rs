@@ -89,6 +89,7 @@ pub fn describe(plan: &Plan) -> Option<String> {
         }
         "Nominate" => "Hold the groups, and name the greatest".to_owned(),
         "Contenders" => "Release the groups that can be among the first".to_owned(),
+        "Replay" => "Evaluate once for all references".to_owned(),
         "CrossJoinExec" => "Cross join".to_owned(),
         "UnionExec" => "Union all".to_owned(),
         "EmptyExec" => "No rows".to_owned(),

@@ -97,11 +97,6 @@ impl Binder {
         )
     }
 
-    /// The plan, with its types settled and Wingmate's rules applied.
-    pub fn query(&self, query: ast::Query) -> PlanResult<LogicalPlan> {
-        self.analyzed(self.unanalyzed(query)?)
-    }
-
     /// The query with parameters of equal value made one, so that `a / ?` is found in `GROUP BY a / ?`.
     pub fn with_equal_parameters_merged(&self, query: &ast::Query) -> ast::Query {
         let (mut query, mut firsts) = (query.clone(), HashMap::new());
@@ -165,7 +160,7 @@ impl Binder {
         Schema::new(Vec::from_iter(schema.fields().iter().map(field)))
     }
 
-    pub(super) fn unanalyzed(&self, query: ast::Query) -> PlanResult<LogicalPlan> {
+    pub fn unanalyzed(&self, query: ast::Query) -> PlanResult<LogicalPlan> {
         if let ControlFlow::Break(call) =
             ast::visit_expressions(&query, |expr| self.find_misplaced_clause(expr))
         {
@@ -196,7 +191,8 @@ impl Binder {
         Ok(self.planner().build_schema(vec![bare])?.field(0).data_type().clone())
     }
 
-    fn analyzed(&self, plan: LogicalPlan) -> PlanResult<LogicalPlan> {
+    /// The plan, with its types settled and Wingmate's rules applied.
+    pub fn analyzed(&self, plan: LogicalPlan) -> PlanResult<LogicalPlan> {
         let bind = |plan: LogicalPlan| {
             let names = NamePreserver::new(&plan);
             plan.map_expressions(|expr| {
