@@ -24,11 +24,10 @@ use parking_lot::Mutex;
 use wingmate_flight_proto::write::plain_type;
 use wingmate_flight_proto::{Error, Result, bail};
 
-use super::name_clash::{disambiguated, result_name};
+use super::name_clash::{self, result_name};
 use super::parameters::variable_position;
 use super::{expansion, parameter_position, parse_query};
 use crate::catalog::{Snapshot, Table, View};
-use crate::plan::is_name_clash;
 use crate::session::Session;
 
 /// Also ends a view that is defined by itself.
@@ -98,11 +97,6 @@ impl Binder {
         )
     }
 
-    /// The plan, with its types settled and Wingmate's rules applied.
-    pub fn query(&self, query: ast::Query) -> PlanResult<LogicalPlan> {
-        self.analyzed(self.unanalyzed(query)?)
-    }
-
     /// The query with parameters of equal value made one, so that `a / ?` is found in `GROUP BY a / ?`.
     pub fn with_equal_parameters_merged(&self, query: &ast::Query) -> ast::Query {
         let (mut query, mut firsts) = (query.clone(), HashMap::new());
@@ -128,10 +122,7 @@ impl Binder {
             bail!(Invalid, "views are nested more than {MAX_VIEW_DEPTH} deep, or in a circle");
         }
         let query = parse_query(&view.sql)?;
-        let plan = match self.unanalyzed((*query).clone()) {
-            Err(error) if is_name_clash(&error) => self.unanalyzed(disambiguated(&query)),
-            plan => plan,
-        };
+        let plan = name_clash::avoiding_now(&query, |query| self.unanalyzed(query));
         self.view_depth.fetch_sub(1, Relaxed);
         // The place of an error is in the view's text, not in the statement's.
         let plan = plan.map_err(|error| Error::from(error).without_place())?;
@@ -169,7 +160,7 @@ impl Binder {
         Schema::new(Vec::from_iter(schema.fields().iter().map(field)))
     }
 
-    pub(super) fn unanalyzed(&self, query: ast::Query) -> PlanResult<LogicalPlan> {
+    pub fn unanalyzed(&self, query: ast::Query) -> PlanResult<LogicalPlan> {
         if let ControlFlow::Break(call) =
             ast::visit_expressions(&query, |expr| self.find_misplaced_clause(expr))
         {
@@ -200,7 +191,8 @@ impl Binder {
         Ok(self.planner().build_schema(vec![bare])?.field(0).data_type().clone())
     }
 
-    fn analyzed(&self, plan: LogicalPlan) -> PlanResult<LogicalPlan> {
+    /// The plan, with its types settled and Wingmate's rules applied.
+    pub fn analyzed(&self, plan: LogicalPlan) -> PlanResult<LogicalPlan> {
         let bind = |plan: LogicalPlan| {
             let names = NamePreserver::new(&plan);
             plan.map_expressions(|expr| {
