@@ -60,6 +60,8 @@ struct Call {
     function: Arc<AggregateFunctionExpr>,
     arguments: Vec<PhysicalExprRef>,
     filter: Option<PhysicalExprRef>,
+    /// Without GROUP BY, the final step may read another form of state.
+    is_grouped: bool,
     /// Its columns in the state schema.
     state: std::ops::Range<usize>,
 }
@@ -68,6 +70,7 @@ impl Aggregates {
     /// Aggregates that depend on the order of rows stay with DataFusion.
     pub fn supports(aggregate: &AggregateExec) -> bool {
         *aggregate.input_order_mode() == InputOrderMode::Linear
+            && (aggregate.group_expr().is_single() || !aggregate.group_expr().is_empty())
             && aggregate.limit_options().is_none()
             && aggregate.aggr_expr().iter().all(|function| function.order_bys().is_empty())
     }
@@ -93,6 +96,7 @@ impl Aggregates {
                         .collect::<Result<_>>()?,
                     filter: filter.as_ref().map(&restate).transpose()?,
                     function: Arc::clone(function),
+                    is_grouped: !aggregate.group_expr().is_true_no_grouping(),
                     state,
                 })
             });
@@ -163,7 +167,7 @@ impl Call {
     }
 
     fn accumulator(&self) -> Result<Box<dyn GroupsAccumulator>> {
-        if self.function.groups_accumulator_supported() {
+        if self.is_grouped && self.function.groups_accumulator_supported() {
             return self.function.create_groups_accumulator();
         }
         let function = Arc::clone(&self.function);

@@ -25,7 +25,7 @@ use crate::aggregate::{
 };
 use crate::check_store;
 use crate::files::Files;
-use crate::scan::{KeyCollector, RowScan, Scanner, SharedKeys, TopN};
+use crate::scan::{KeyCollector, RowScan, Scanner, SharedKeys};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -150,14 +150,7 @@ fn partitions(plan: &Plan) -> usize {
 fn limit_scan_to_top(sort: &SortExec) -> Result<()> {
     if let (Some(rows), Some((scanner, outputs))) = (sort.fetch(), scan_below(sort.input())?) {
         let first = sort.expr().first();
-        if let Some(top) = TopN::new(
-            &substitute(&first.expr, &outputs)?,
-            first.options,
-            rows,
-            &scanner.scan.schema,
-        ) {
-            scanner.limit_to(top);
-        }
+        scanner.limit_to(substitute(&first.expr, &outputs)?, first.options, rows);
     }
     Ok(())
 }

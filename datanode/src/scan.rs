@@ -11,6 +11,7 @@ mod top;
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
+use arrow::compute::SortOptions;
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::Column;
 pub use filter::code_set;
@@ -24,7 +25,7 @@ pub use rows::RowScan;
 use segment::Outline;
 pub use segment::{Segment, columns_of, evaluate, may_allocate};
 use tokio::sync::OnceCell;
-pub use top::TopN;
+use top::{TopN, TopOfNumber};
 use wingmate_flight_proto::Result;
 use wingmate_flight_proto::file::Bounds;
 use wingmate_flight_proto::plan::Scan;
@@ -48,6 +49,7 @@ pub struct Scanner {
     points: Vec<(usize, Vec<Point>)>,
     join_keys: Vec<(usize, SharedKeys)>,
     top: OnceLock<TopN>,
+    top_of_number: OnceLock<TopOfNumber>,
     /// The columns that decide which rows pass. The others are read only if some do.
     filter_columns: Vec<usize>,
     queue: OnceCell<Queue>,
@@ -100,6 +102,7 @@ impl Scanner {
             condition,
             join_keys,
             top: OnceLock::new(),
+            top_of_number: OnceLock::new(),
             filter_columns,
             queue: OnceCell::new(),
             report,
@@ -113,8 +116,12 @@ impl Scanner {
         self.scan.part.output.iter().map(column).collect()
     }
 
-    pub fn limit_to(&self, top: TopN) {
-        self.top.get_or_init(|| top);
+    /// Only the first `rows` by `key` are wanted.
+    pub fn limit_to(&self, key: PhysicalExprRef, order: SortOptions, rows: usize) {
+        match TopN::new(&key, order, rows, &self.scan.schema) {
+            Some(top) => drop(self.top.set(top)),
+            None => drop(self.top_of_number.set(TopOfNumber { key, order, rows })),
+        }
     }
 
     pub fn report(&self) -> ScanReport {
@@ -155,6 +162,7 @@ impl Scanner {
             }
             if !mask.is_empty() {
                 candidate.load(&mut segment, &self.scan.part.output).await?;
+                self.top_of_number.get().and_then(|top| top.narrow(&segment, &mut mask));
                 return Ok(Some((segment, mask)));
             }
         }

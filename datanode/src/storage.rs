@@ -3,6 +3,7 @@
 mod encode;
 mod format;
 mod identity;
+mod runs;
 mod write;
 
 use std::collections::{BTreeSet, HashSet};

@@ -169,6 +169,32 @@ impl Program {
         (low <= high).then_some([low, high])
     }
 
+    /// Removes from `mask` most of the rows that `n` others beat, by a greater or lesser `value`.
+    /// Returns whether it had as many.
+    pub fn keep_best(&self, value: Int, n: usize, greatest: bool, mask: &mut Mask) -> bool {
+        let greatest = greatest == (value.step > 0);
+        let rank = |code: u64| if greatest { !code } else { code };
+        let (mut evaluator, mut ranks, mut wanted) = (Evaluator::new(self), Vec::new(), None);
+        for (block, words) in mask.words.chunks_mut(BLOCK_WORDS).enumerate() {
+            if is_clear(words) {
+                continue;
+            }
+            evaluator.start(block, words.len() * 64);
+            evaluator.compute(value.node);
+            each_width!(Lanes, evaluator.lanes(value.node), lanes => {
+                let narrow = |wanted, words: &mut [u64]| vectorized!(simd => keep_ranges(simd, lanes, &[wanted], value.last, words));
+                wanted.inspect(|&wanted| narrow(wanted, words));
+                for (&word, rows) in words.iter().zip(lanes.chunks(64)) {
+                    ranks.extend(set_bits(word).map(|bit| rank(rows[bit].index() as u64)));
+                }
+                if let Some(nth) = (ranks.len() >= 2 * n).then(|| keep_least(&mut ranks, n)).flatten() {
+                    narrow(*wanted.insert(if greatest { (rank(nth), u64::MAX) } else { (0, nth) }), words);
+                }
+            });
+        }
+        wanted.is_some()
+    }
+
     /// Removes from `mask` the rows where `value` is in none of the inclusive, ascending `ranges`.
     pub fn keep(&self, value: Int, ranges: &[(i128, i128)], mask: &mut Mask) {
         let mut codes =

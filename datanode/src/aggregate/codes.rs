@@ -6,10 +6,10 @@ use arrow::datatypes::DataType;
 use datafusion::physical_expr::PhysicalExprRef;
 use wingmate_flight_proto::file::Bounds;
 use wingmate_flight_proto::plan::shape;
-use wingmate_flight_proto::value::{Value as Point, integer_range};
+use wingmate_flight_proto::value::{Value as Point, integer_range, values};
 use wingmate_kernels::{Column, Domain, Int, MAX_NUMERATOR, Mask, Values};
 
-use crate::scan::{Number, Numbers, Segment, Value};
+use crate::scan::{Number, Numbers, Segment, Value, evaluate};
 
 /// A column's range in the whole scan may have this many codes, and this many for each of a segment's.
 const FREE_LASTING_CODES: u64 = 1024;
@@ -47,14 +47,25 @@ impl Coded {
             Some(column) => Some(Self::stored(numbers, column, previous)),
             None => {
                 let number = numbers.of(expr)?;
-                Self::number(
-                    numbers,
-                    number,
-                    &expr.data_type(&numbers.segment.schema).ok()?,
-                    previous,
-                )
+                Self::computed(numbers, expr, number, previous)
             }
         }
+    }
+
+    /// The `number` that `expr` gives.
+    pub fn computed(
+        numbers: &mut Numbers,
+        expr: &PhysicalExprRef,
+        number: Number,
+        previous: Option<&Domain>,
+    ) -> Option<Self> {
+        let data_type = expr.data_type(&numbers.segment.schema).ok()?;
+        let guess = || guessed_domain(numbers.segment, expr, &number);
+        let lasting = previous.is_none().then(guess).flatten();
+        Some(
+            Self::number(numbers, number, &data_type, previous.or(lasting.as_ref()))?
+                .lasting_in(&lasting),
+        )
     }
 
     /// One of the segment's columns.
@@ -184,4 +195,20 @@ pub fn lasting_domain(segment: &Segment, column: usize, step: u64, limit: u64) -
     let last = u64::try_from((end - 1).div_euclid(step.into()).checked_sub(first)?).ok()?;
     let values = Values::Steps { base: first.checked_mul(step.into())?, step };
     (last < limit).then_some(Domain { data_type, values, nullable, last })
+}
+
+/// For an expression of one column: its values from one of the column's bounds in the whole scan
+/// to the other. Those are all, if it keeps the column's order.
+fn guessed_domain(segment: &Segment, expr: &PhysicalExprRef, number: &Number) -> Option<Domain> {
+    let (column, value) = (Segment::only_column(expr)?, number.int()?);
+    let input = lasting_domain(segment, column, 1, u64::MAX)
+        .filter(|input| !input.data_type.is_floating())?;
+    let ends = input.decode(vec![2 * u64::from(input.nullable), input.last]).ok()?;
+    let results = evaluate(expr, column, ends).ok()?;
+    let [Point::Int(first), Point::Int(second)] = values(&results)?[..] else { return None };
+    let (nullable, step) = (number.valid.is_some(), u64::try_from(value.stride().max(1)).ok()?);
+    let base = first.min(second).checked_sub(2 * i128::from(nullable) * i128::from(step))?;
+    let last = u64::try_from(first.max(second).checked_sub(base)? / i128::from(step)).ok()?;
+    let (data_type, values) = (results.data_type().clone(), Values::Steps { base, step });
+    (last < FREE_LASTING_CODES).then_some(Domain { data_type, values, nullable, last })
 }

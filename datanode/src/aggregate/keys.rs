@@ -171,8 +171,7 @@ fn source(
     }
     let data_type = expr.data_type(&segment.schema)?;
     let integer = integer_range(&data_type).and_then(|_| numbers.computed(expr));
-    if let Some(coded) =
-        integer.and_then(|number| Coded::number(numbers, number, &data_type, previous))
+    if let Some(coded) = integer.and_then(|number| Coded::computed(numbers, expr, number, previous))
     {
         return Ok((coded, None));
     }

@@ -23,6 +23,8 @@ const CACHE_PARTS: usize = 4;
 /// It is made once the rows grouped without it are this part of the rows that it would add, and
 /// half of those that it would recode again.
 const NEW_ROW_PARTS: usize = 16;
+/// Integers in so narrow a range index one array as they are.
+const MAX_INDEXED_CODE: u64 = 1 << 23;
 /// At worst: just after the index has grown.
 const INDEX_BYTES_PER_VALUE: usize = 256;
 
@@ -100,7 +102,7 @@ impl SharedDictionary {
         let domain = own.domain();
         let listed =
             matches!(domain.values, Values::Dictionary(_)) && !domain.data_type.is_floating();
-        if listed || own.is_scattered() {
+        if listed || (own.is_scattered() && domain.last > MAX_INDEXED_CODE) {
             self.missing
                 .lock()
                 .entry(address(own))

@@ -1,4 +1,4 @@
-//! Under `ORDER BY column ... LIMIT n`, drops the rows that `n` others already beat on that column.
+//! Under `ORDER BY key ... LIMIT n`, drops the rows that `n` others already beat on that key.
 
 use std::cmp::Ordering;
 
@@ -12,11 +12,44 @@ use wingmate_flight_proto::plan::shape::{self, scalar_call};
 use wingmate_flight_proto::prune::{Condition, ValueSet};
 use wingmate_flight_proto::semantics::Scalar;
 use wingmate_flight_proto::value::{Value, is_ordered};
-use wingmate_kernels::Mask;
+use wingmate_kernels::{FloatOp, Mask};
 
-use super::{Segment, filter};
+use super::{Numbers, Segment, filter};
 use crate::SEGMENT_ROWS;
 
+/// For a key that is computed, and so has no bounds to skip by.
+#[derive(Debug)]
+pub struct TopOfNumber {
+    pub key: PhysicalExprRef,
+    pub order: SortOptions,
+    pub rows: usize,
+}
+
+impl TopOfNumber {
+    pub fn narrow(&self, segment: &Segment, mask: &mut Mask) -> Option<()> {
+        let all = mask.clone();
+        let mut numbers = Numbers::new(segment, &all);
+        let number = (self.rows < SEGMENT_ROWS / 16).then(|| numbers.of(&self.key))??;
+        let program = &mut numbers.program;
+        let value = number.int().or_else(|| {
+            // Adding zero makes the two zeros one.
+            let zero = program.float_constant(0.0);
+            let value = program.float_op(FloatOp::Add, number.float()?, zero);
+            Some(program.float_to_code(value))
+        })?;
+        let mut nulls = all.clone();
+        number.valid.iter().for_each(|valid| mask.intersect(valid));
+        nulls.subtract(mask);
+        if !program.keep_best(value, self.rows, self.order.descending, mask)
+            || self.order.nulls_first
+        {
+            mask.unite(&nulls);
+        }
+        Some(())
+    }
+}
+
+/// For a key that is a column.
 #[derive(Debug)]
 pub struct TopN {
     pub column: usize,

@@ -1,86 +1,24 @@
-//! Sorts a run of rows, and encodes each cell's as a file and as columns for the cache.
+//! Encodes a cell's rows as a file, and as columns for the cache.
 //!
-//! Rows stay in the small batches that they came in, and only one column of one segment at a time
-//! is made contiguous: touching fresh memory costs more than encoding does.
+//! Only one column of one segment at a time is made contiguous, which keeps fresh memory small.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
-use arrow::compute::{SortOptions, concat, interleave_record_batch, take};
-use arrow::datatypes::UInt32Type;
-use arrow::row::{RowConverter, SortField};
+use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
+use arrow::compute::{concat, take};
 use bytes::Bytes;
-
 use wingmate_flight_proto::file::{Bounds, ColumnStats, FileInfo};
 use wingmate_flight_proto::sketch::Sketch;
 use wingmate_flight_proto::ticket::Write;
 use wingmate_flight_proto::transport::array_bytes;
 use wingmate_flight_proto::value::{is_ordered, values};
-use wingmate_kernels::Column;
+use wingmate_kernels::{Column, Mask};
 
 use super::format::{Bloom, Damage, FileWriter};
-use crate::{BATCH_ROWS, SEGMENT_ROWS};
+use crate::SEGMENT_ROWS;
 
 /// A smaller segment is read faster than its Bloom filter would be.
 const MIN_BLOOM_ROWS: usize = 1024;
-
-/// Each cell's rows in file order, without the last column, which names the cell.
-pub fn sort_into_cells(
-    run: Vec<RecordBatch>,
-    write: &Write,
-) -> Result<BTreeMap<u32, Vec<RecordBatch>>, Damage> {
-    let mut cells = BTreeMap::<_, Vec<_>>::new();
-    for mut batch in sorted(run, write)? {
-        let (numbers, mut start) = (batch.remove_column(batch.num_columns() - 1), 0);
-        for cell in numbers.as_primitive::<UInt32Type>().values().chunk_by(PartialEq::eq) {
-            cells.entry(cell[0]).or_default().push(batch.slice(start, cell.len()));
-            start += cell.len();
-        }
-    }
-    Ok(cells)
-}
-
-/// By cell, and then by the layout's order.
-fn sorted(run: Vec<RecordBatch>, write: &Write) -> Result<Vec<RecordBatch>, Damage> {
-    let columns =
-        Vec::from_iter([(run[0].num_columns() - 1, false)].iter().chain(&write.sort).copied());
-    let fields = columns.iter().map(|&(column, descending)| {
-        let options = SortOptions { descending, nulls_first: !descending };
-        SortField::new_with_options(run[0].column(column).data_type().clone(), options)
-    });
-    let converter = RowConverter::new(fields.collect())?;
-    let keys_of = |batch: &RecordBatch| {
-        converter.convert_columns(&Vec::from_iter(
-            columns.iter().map(|&(column, _)| Arc::clone(batch.column(column))),
-        ))
-    };
-    let (mut in_order, mut last) = (true, None);
-    for batch in run.iter().filter(|batch| batch.num_rows() > 0) {
-        let keys = keys_of(batch)?;
-        in_order = last.is_none_or(|last| last <= keys.row(0).owned()) && keys.iter().is_sorted();
-        last = Some(keys.row(keys.num_rows() - 1).owned());
-        if !in_order {
-            break;
-        }
-    }
-    if in_order {
-        return Ok(run);
-    }
-    let keys = run.iter().map(keys_of).collect::<Result<Vec<_>, _>>()?;
-    let rows = keys.iter().zip(0u32..).flat_map(|(keys, batch)| {
-        keys.iter().zip(0u32..).map(move |(key, row)| (key.data(), batch, row))
-    });
-    let mut order = Vec::with_capacity(run.iter().map(RecordBatch::num_rows).sum());
-    order.extend(rows);
-    order.sort_unstable();
-    let batches = Vec::from_iter(&run);
-    let pieces = order.chunks(BATCH_ROWS).map(|piece| {
-        let rows = piece.iter().map(|&(_, batch, row)| (batch as usize, row as usize));
-        Ok(interleave_record_batch(&batches, &Vec::from_iter(rows))?)
-    });
-    pieces.collect()
-}
 
 /// The file's description and bytes, and its segments' columns for the cache.
 pub fn encode_file(
@@ -147,15 +85,16 @@ fn statistics(column: &Column, array: &ArrayRef) -> Result<Option<ColumnStats>, 
     if !is_ordered(&column.domain().data_type) {
         return Ok(None);
     }
-    let occurring = column.occurring_values()?;
+    let (occurring, all) = (column.occurring_values()?, Mask::all(column.rows()));
     let pieces = (0..occurring.len()).step_by(PIECE_ROWS).map(|start| {
         let piece = occurring.slice(start, PIECE_ROWS.min(occurring.len() - start));
-        let values = values(&piece).unwrap_or_default();
-        ColumnStats {
-            bounds: Bounds::new(&values, if start == 0 { array.null_count() as u64 } else { 0 }),
-            bytes: if start == 0 { array_bytes(array) as u64 } else { 0 },
-            distinct: Sketch::of(&values),
-        }
+        Sketch::of(&values(&piece).unwrap_or_default())
     });
-    Ok(Some(ColumnStats::union(Vec::from_iter(pieces).iter())))
+    let ends = [false, true].into_iter().filter_map(|greatest| column.nth_best(1, greatest, &all));
+    let ends = column.domain().decode(ends.collect())?;
+    Ok(Some(ColumnStats {
+        bounds: Bounds::new(&values(&ends).unwrap_or_default(), array.null_count() as u64),
+        bytes: array_bytes(array) as u64,
+        distinct: Sketch::union(&Vec::from_iter(pieces)),
+    }))
 }

@@ -329,7 +329,10 @@ fn with_encoding(
                 .set_column_encoding(path.clone(), Encoding::DELTA_BINARY_PACKED)
                 .set_column_compression(path, Compression::UNCOMPRESSED)
         }
-        Values::Floats => properties.set_column_dictionary_enabled(path, false),
+        Values::Floats => properties
+            .set_column_dictionary_enabled(path.clone(), false)
+            .set_column_compression(path, Compression::UNCOMPRESSED),
+
         Values::Dictionary(_) | Values::Fractions { .. } if domain.last > u16::MAX.into() => {
             properties.set_column_dictionary_enabled(path, false)
         }

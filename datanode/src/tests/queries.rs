@@ -35,7 +35,7 @@ pub fn query(random: &mut Rng) -> String {
             let order = pick(random, &["ASC", "DESC", "ASC NULLS FIRST", "DESC NULLS LAST"]);
             format!(
                 "SELECT id, {} AS a FROM t {filter} ORDER BY a {order}, id LIMIT {}",
-                pick(random, COLUMNS),
+                if random.bool() { pick(random, COLUMNS).to_owned() } else { number(random) },
                 pick(random, &["1", "10", "5000"])
             )
         }

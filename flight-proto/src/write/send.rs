@@ -153,6 +153,9 @@ impl Sender {
         if !self.target.layout.is_keyed() {
             return Ok(vec![(self.next_node(), batch)]);
         }
+        if let Ok(&cell) = cells.iter().all_equal_value() {
+            return Ok(vec![(self.cells[cell as usize].1, batch)]);
+        }
         let mut rows = vec![Vec::new(); self.target.nodes.len()];
         for (row, &cell) in (0..).zip(cells) {
             rows[self.cells[cell as usize].1].push(row);

@@ -27,8 +27,14 @@ impl Cell<'_> {
     }
 
     /// What types other than text read. For them, blank is NULL.
+    #[inline]
     pub fn trimmed(&self) -> Option<&str> {
-        self.text().map(str::trim).filter(|text| !text.is_empty())
+        let text = self.text()?;
+        let is_plain = |end: Option<&u8>| end.is_some_and(u8::is_ascii_graphic);
+        if is_plain(text.as_bytes().first()) && is_plain(text.as_bytes().last()) {
+            return Some(text);
+        }
+        Some(text.trim()).filter(|text| !text.is_empty())
     }
 }
 

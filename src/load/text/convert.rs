@@ -4,15 +4,15 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BinaryArray, BooleanArray, ListArray, NullBufferBuilder, PrimitiveArray,
+    ArrayRef, BinaryArray, BooleanArray, BooleanBufferBuilder, ListArray, PrimitiveArray,
     StringBuilder, StructArray,
 };
-use arrow::buffer::OffsetBuffer;
+use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::*;
 
 use super::block::{Cell, quoted};
 use super::json;
-use super::moment::NANOS_PER_SECOND;
+use super::moment::{NANOS_PER_SECOND, iso_date};
 use super::number::non_finite;
 use super::spelling::Spelling;
 
@@ -82,7 +82,7 @@ pub fn convert(cells: &[Cell], to: &DataType, spelling: &Spelling) -> Converted 
         _ => {
             let bytes = cells.iter().filter_map(Cell::text).map(str::len).sum();
             let mut texts = StringBuilder::with_capacity(cells.len(), bytes);
-            texts.extend(cells.iter().map(Cell::text));
+            cells.iter().for_each(|cell| texts.append_option(cell.text()));
             Ok(Arc::new(texts.finish()))
         }
     }
@@ -95,60 +95,66 @@ struct Column<'a, 's> {
 }
 
 impl<'a> Column<'a, '_> {
-    /// An error of `parse` completes a sentence that begins with the value.
     fn read<T>(
         &self,
         parse: impl Fn(&'a str) -> Result<T, String>,
     ) -> impl Iterator<Item = Converted<Option<T>>> {
-        self.cells.iter().enumerate().map(move |(row, cell)| {
-            let Some(text) = cell.trimmed() else { return Ok(None) };
-            parse(text).map(Some).map_err(|problem| (row, format!("{} {problem}", quoted(text))))
-        })
+        self.cells
+            .iter()
+            .enumerate()
+            .map(move |(row, cell)| cell.trimmed().map(|text| read(row, text, &parse)).transpose())
     }
 
+    /// `quick` reads the usual spelling as `parse` would, and leaves it the rest.
     fn primitives<T: ArrowPrimitiveType>(
         &self,
+        quick: impl Fn(&str) -> Option<T::Native>,
         parse: impl Fn(&str) -> Result<Option<T::Native>, String>,
     ) -> Converted {
         let fitting = |text| parse(text)?.ok_or_else(|| format!("does not fit type {}", self.to));
-        let rows = self.cells.len();
-        let (mut values, mut nulls) = (Vec::with_capacity(rows), NullBufferBuilder::new(rows));
-        for value in self.read(fitting) {
-            let value = value?;
-            nulls.append(value.is_some());
-            values.push(value.unwrap_or_default());
+        let mut values = vec![T::Native::default(); self.cells.len()];
+        let mut valid = BooleanBufferBuilder::new(values.len());
+        valid.append_n(values.len(), true);
+        for (row, (cell, value)) in self.cells.iter().zip(&mut values).enumerate() {
+            match cell.trimmed() {
+                Some(text) => *value = quick(text).map_or_else(|| read(row, text, fitting), Ok)?,
+                None => valid.set_bit(row, false),
+            }
         }
-        Ok(Arc::new(
-            PrimitiveArray::<T>::new(values.into(), nulls.finish()).with_data_type(self.to.clone()),
-        ))
+        let nulls = Some(NullBuffer::new(valid.finish())).filter(|nulls| nulls.null_count() > 0);
+        Ok(Arc::new(PrimitiveArray::<T>::new(values.into(), nulls).with_data_type(self.to.clone())))
     }
 
     fn integers<T: ArrowPrimitiveType<Native: FromStr>>(&self) -> Converted {
-        self.primitives::<T>(|text| match text.parse() {
-            Ok(integer) => Ok(Some(integer)),
-            Err(_) => Ok(self.spelling.number(text)?.scaled(0)),
-        })
+        self.primitives::<T>(
+            |text| text.parse().ok(),
+            |text| Ok(self.spelling.number(text)?.scaled(0)),
+        )
     }
 
     fn floats<T: ArrowPrimitiveType<Native: FromStr + From<f32> + Into<f64>>>(&self) -> Converted {
-        self.primitives::<T>(|text| match non_finite(text) {
+        let quick = |text: &str| self.spelling.plain(text).and_then(|_| text.parse().ok());
+        self.primitives::<T>(quick, |text| match non_finite(text) {
             Some(float) => Ok(Some(float.into())),
             None => Ok(self.spelling.number(text)?.float()),
         })
     }
 
     fn decimals<T: DecimalType<Native: From<i64>>>(&self, precision: u8, scale: i8) -> Converted {
-        self.primitives::<T>(|text| {
-            let number = self.spelling.number(text)?;
-            // Most fit 64 bits, whose checked arithmetic is much the faster.
-            let value =
-                number.scaled::<i64>(scale).map(T::Native::from).or_else(|| number.scaled(scale));
-            Ok(value.filter(|&value| T::is_valid_decimal_precision(value, precision)))
+        let fits = |&value: &T::Native| T::is_valid_decimal_precision(value, precision);
+        let quick = |text: &str| {
+            let (digits, decimals) = self.spelling.plain(text)?;
+            let zeros = u32::try_from(scale).ok()?.checked_sub(decimals)?;
+            Some(digits.checked_mul(10i64.checked_pow(zeros)?)?.into()).filter(fits)
+        };
+        self.primitives::<T>(quick, |text| {
+            Ok(self.spelling.number(text)?.scaled(scale).filter(fits))
         })
     }
 
     fn dates(&self) -> Converted {
-        self.primitives::<Date32Type>(|text| {
+        let quick = |text: &str| Some(iso_date(text)?.to_epoch_days());
+        self.primitives::<Date32Type>(quick, |text| {
             let (moment, day) = self.spelling.moment(text)?;
             let is_midnight = moment.time.unwrap_or(0) == 0 && moment.offset.unwrap_or(0) == 0;
             Ok(is_midnight.then(|| day.to_epoch_days()))
@@ -156,10 +162,13 @@ impl<'a> Column<'a, '_> {
     }
 
     fn timestamps<T: ArrowTimestampType>(&self, unit_nanoseconds: i64) -> Converted {
-        self.primitives::<T>(|text| {
-            let (moment, day) = self.spelling.moment(text)?;
-            Ok(moment.since_epoch(day, unit_nanoseconds))
-        })
+        self.primitives::<T>(
+            |_| None,
+            |text| {
+                let (moment, day) = self.spelling.moment(text)?;
+                Ok(moment.since_epoch(day, unit_nanoseconds))
+            },
+        )
     }
 
     fn lists(&self, item: &FieldRef) -> Converted {
@@ -203,6 +212,16 @@ impl<'a> Column<'a, '_> {
             StructArray::try_new(fields.clone(), children.collect::<Converted<_>>()?, Some(nulls));
         Ok(Arc::new(structs.map_err(|error| (0, error.to_string()))?))
     }
+}
+
+/// An error of `parse` completes a sentence that begins with the value.
+#[inline(never)]
+fn read<'a, T>(
+    row: usize,
+    text: &'a str,
+    parse: impl Fn(&'a str) -> Result<T, String>,
+) -> Converted<T> {
+    parse(text).map_err(|problem| (row, format!("{} {problem}", quoted(text))))
 }
 
 fn boolean(text: &str) -> Result<bool, String> {

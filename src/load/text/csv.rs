@@ -31,34 +31,41 @@ impl Dialect {
         names: &'a [String],
         required: usize,
     ) -> Result<Block<'a>, Fault> {
-        let (mut block, mut fields, mut at) = (Block::new(text, names), Vec::new(), 0);
+        let (mut block, mut at) = (Block::new(text, names), 0);
         while at < text.len() {
-            let start = at;
+            let (start, rows) = (at, block.rows());
             block.row_starts.push(start);
-            at = self
-                .read_row(text, at, &mut fields)
-                .map_err(|problem| block.last_row_fault(problem))?;
-            if fields.iter().all(|field| self.is_blank(field)) {
+            // `filled` passes the last column only if a field beyond it is not blank.
+            let (mut found, mut filled) = (0, 0);
+            let add = |field: Field<'a>| {
+                let column = block.columns.get_mut(found);
+                found += 1;
+                if (filled == 0 || column.is_none()) && !self.is_blank(&field) {
+                    filled = found;
+                }
+                if let Some(column) = column {
+                    column.push(self.cell(field));
+                }
+            };
+            at = self.read_row(text, at, add).map_err(|problem| block.last_row_fault(problem))?;
+            if filled == 0 {
                 block.row_starts.pop();
-                continue;
-            }
-            if fields.len() < required
-                || !fields.iter().skip(names.len()).all(|field| self.is_blank(field))
-            {
+            } else if found < required || filled > names.len() {
                 let row = quoted(text[start..at].trim_end());
-                let (found, expected) =
-                    (counted(fields.len(), "field"), counted(names.len(), "column"));
+                let (found, expected) = (counted(found, "field"), counted(names.len(), "column"));
                 return Err(
                     block.last_row_fault(format!("{row} has {found}, but the file has {expected}"))
                 );
             }
-            let is_first = block.rows() == 1;
-            let mut fields = fields.drain(..);
-            for column in &mut block.columns {
-                if is_first {
-                    column.reserve(text.len() / (at + 1) * 5 / 4);
+            if filled == 0 || found < names.len() || rows == 0 {
+                for column in &mut block.columns {
+                    column.resize(block.row_starts.len(), Cell::Null);
+                    column.reserve(if rows == 0 && filled > 0 {
+                        text.len() / (at + 1) * 5 / 4
+                    } else {
+                        0
+                    });
                 }
-                column.push(fields.next().map_or(Cell::Null, |field| self.cell(field)));
             }
         }
         Ok(block)
@@ -72,6 +79,7 @@ impl Dialect {
         !self.is_literal(field) && field.text.trim_start().is_empty()
     }
 
+    #[inline(always)]
     fn cell<'a>(&self, field: Field<'a>) -> Cell<'a> {
         let means_null = field.text.is_empty() || self.nulls.iter().any(|null| *null == field.text);
         if means_null && !self.is_literal(&field) { Cell::Null } else { Cell::Untyped(field.text) }
@@ -82,12 +90,12 @@ impl Dialect {
         &self,
         text: &'a str,
         mut at: usize,
-        fields: &mut Vec<Field<'a>>,
+        mut add: impl FnMut(Field<'a>),
     ) -> Result<usize, &'static str> {
         let bytes = text.as_bytes();
         let skip_padding =
             |at: usize| at + bytes[at..].iter().take_while(|&&byte| self.is_padding(byte)).count();
-        fields.clear();
+
         loop {
             let start = skip_padding(at);
             if self.has_quotes && bytes.get(start) == Some(&b'"') {
@@ -96,7 +104,7 @@ impl Dialect {
                 let inside = &text[start + 1..close];
                 let text =
                     if has_escapes { inside.replace("\"\"", "\"").into() } else { inside.into() };
-                fields.push(Field { text, is_quoted: true });
+                add(Field { text, is_quoted: true });
                 at = close + 1;
                 at += bytes[at..]
                     .iter()
@@ -106,7 +114,7 @@ impl Dialect {
                 at = start + self.field_length(&bytes[start..]);
                 let field = &text[start..at];
                 let field = if self.trims { field.trim_end_matches(' ') } else { field };
-                fields.push(Field { text: field.into(), is_quoted: false });
+                add(Field { text: field.into(), is_quoted: false });
             }
             match bytes[at..] {
                 [] => return Ok(at),

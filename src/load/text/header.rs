@@ -157,7 +157,7 @@ impl<'a> Sample<'a> {
         let mut rows = Vec::new();
         while at < text.len() && rows.len() < SAMPLE_ROWS {
             let mut fields = Vec::new();
-            let end = dialect.read_row(text, at, &mut fields).unwrap_or_else(|_| {
+            let end = dialect.read_row(text, at, |field| fields.push(field)).unwrap_or_else(|_| {
                 let end = next_line(text, at);
                 fields = vec![Field { text: text[at..end].into(), is_quoted: false }];
                 end

@@ -52,6 +52,20 @@ impl Moment {
     }
 }
 
+/// Exactly 2024-01-31.
+#[inline]
+pub fn iso_date(text: &str) -> Option<NaiveDate> {
+    let &[y0, y1, y2, y3, b'-', m0, m1, b'-', d0, d1] = text.as_bytes() else { return None };
+    let pair = |tens: u8, ones: u8| {
+        Some(char::from(tens).to_digit(10)? * 10 + char::from(ones).to_digit(10)?)
+    };
+    NaiveDate::from_ymd_opt(
+        (pair(y0, y1)? * 100 + pair(y2, y3)?) as i32,
+        pair(m0, m1)?,
+        pair(d0, d1)?,
+    )
+}
+
 /// The text that is still to be read.
 struct Scanner<'a>(&'a str);
 

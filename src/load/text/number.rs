@@ -171,3 +171,22 @@ pub fn non_finite(text: &str) -> Option<f32> {
 pub fn split_digits(text: &str) -> (&str, &str) {
     text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }
+
+/// A short number as programs write it, such as -12.50: its digits, and how many follow the point.
+#[inline]
+pub fn plain(text: &str) -> Option<(i64, u32)> {
+    const MAX_BYTES: usize = 18;
+    let unsigned = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    if !unsigned.last()?.is_ascii_digit() || unsigned.len() > MAX_BYTES {
+        return None;
+    }
+    let (mut digits, mut decimals) = (0, 0);
+    for (at, &byte) in unsigned.iter().enumerate() {
+        match byte {
+            b'0'..=b'9' => digits = digits * 10 + i64::from(byte - b'0'),
+            b'.' if decimals == 0 => decimals = (unsigned.len() - at - 1) as u32,
+            _ => return None,
+        }
+    }
+    Some((if unsigned.len() < text.len() { -digits } else { digits }, decimals))
+}

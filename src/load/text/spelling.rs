@@ -8,7 +8,7 @@ use wingmate_config::{DateOrder, DecimalMark};
 
 use super::block::quoted;
 use super::moment::{Day, Moment};
-use super::number::Number;
+use super::number::{Number, plain};
 use super::profile::Survey;
 
 /// What is known of a file before its values are read.
@@ -117,6 +117,16 @@ pub struct Spelling<'a> {
 impl<'a> Spelling<'a> {
     pub fn new(rules: Rules, column: &'a str, survey: &'a dyn Fn() -> Option<&'a Survey>) -> Self {
         Self { rules, column, survey, marks: OnceCell::new(), orders: OnceCell::new() }
+    }
+
+    /// As [`plain`], unless the point might separate thousands.
+    #[inline]
+    pub fn plain(&self, text: &str) -> Option<(i64, u32)> {
+        let has_points = self
+            .rules
+            .decimal_mark
+            .map_or(!self.rules.comma_is_likely, |mark| matches!(mark, DecimalMark::Point));
+        plain(text).filter(|&(_, decimals)| has_points || decimals == 0)
     }
 
     /// An error completes a sentence that begins with the value.

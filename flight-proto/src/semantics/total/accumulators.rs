@@ -127,17 +127,15 @@ impl<T: Number> Groups<T> {
         // One flag for the batch keeps the loop short, so that its cache misses overlap.
         let (held_sums, held_counts) = (&mut *self.sums, &mut *self.counts);
         let mut overflowed = false;
-        let mut add_row = |row: usize| {
-            let group = groups[row];
-            match held_sums[group].add_checked(sums[row]) {
-                Ok(sum) => held_sums[group] = sum,
-                Err(_) => overflowed = true,
+        let rows = rows.filter(|rows| rows.null_count() > 0);
+        for (row, (&sum, &group)) in sums.iter().zip(groups).enumerate() {
+            if rows.as_ref().is_none_or(|rows| rows.is_valid(row)) {
+                match held_sums[group].add_checked(sum) {
+                    Ok(sum) => held_sums[group] = sum,
+                    Err(_) => overflowed = true,
+                }
+                held_counts[group] += counts.map_or(1, |counts| counts[row]);
             }
-            held_counts[group] += counts.map_or(1, |counts| counts[row]);
-        };
-        match rows.filter(|rows| rows.null_count() > 0) {
-            Some(rows) => rows.valid_indices().for_each(&mut add_row),
-            None => (0..sums.len()).for_each(&mut add_row),
         }
         if overflowed { Err(self.summer.overflow()) } else { Ok(()) }
     }
