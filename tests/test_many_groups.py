@@ -58,6 +58,12 @@ def shuffled_rows(db, sql):
         ("sum(price)", "ORDER BY amount DESC, {keys} LIMIT 10"),
         ("sum(sometimes)", "ORDER BY amount DESC NULLS FIRST, {keys} LIMIT 10"),
         ("sum(sometimes)", "ORDER BY amount DESC NULLS LAST, {keys} LIMIT 10"),
+        ("max(sometimes)", "ORDER BY amount DESC NULLS FIRST, {keys} LIMIT 10"),
+        ("max(sometimes - even)", "ORDER BY amount DESC NULLS LAST, {keys} LIMIT 10"),
+        ("max(signed - 2000)", "HAVING max(signed - 2000) > -1002 ORDER BY amount DESC, {keys} LIMIT 9"),
+        ("min(ts)", "ORDER BY amount, {keys} LIMIT 10"),
+        ("min(price)", "HAVING min(price) > 50 ORDER BY amount, {keys} LIMIT 10"),
+        ("min(signed)", "ORDER BY amount DESC, {keys} LIMIT 10"),
     ],
 )
 def test_top_groups_are_exact(db, duck, keys, amount, rest):
@@ -78,9 +84,33 @@ def test_a_winner_that_leads_on_no_datanode_is_found(db):
     assert db.rows(sql) == [(0, 120), (1, 100)]
 
 
-def test_only_contenders_are_shuffled(db):
-    sql = "SELECT page, count(*) AS n FROM visits GROUP BY 1 ORDER BY n {} LIMIT 2"
-    assert 20 * shuffled_rows(db, sql.format("DESC")) < shuffled_rows(db, sql.format("ASC"))
+@pytest.mark.parametrize(
+    ("amount", "ranked", "unranked"),
+    [("count(*)", "DESC", "ASC"), ("max(ts)", "DESC", "ASC"), ("min(ts)", "ASC", "DESC")],
+)
+def test_only_contenders_are_shuffled(db, amount, ranked, unranked):
+    sql = f"SELECT page, {amount} AS n FROM visits GROUP BY 1 ORDER BY n {{}} LIMIT 2"
+    assert 20 * shuffled_rows(db, sql.format(ranked)) < shuffled_rows(db, sql.format(unranked))
+
+
+@pytest.mark.parametrize("keys", ["even % 4", "even", "page", "ROLLUP (even % 4, even % 3)", "()"])
+@pytest.mark.parametrize("rows", ["true", "part = 1", "signed > 5000"])
+def test_lists_of_values_are_merged_wherever_they_lie(db, duck, keys, rows):
+    sql = f"""
+        SELECT count(*), sum(median), sum(quartile), sum(pages), sum(visitors), sum(times) FROM (
+            SELECT median(sometimes) AS median,
+                percentile_cont(0.25) WITHIN GROUP (ORDER BY signed)
+                    FILTER (WHERE price > 9) AS quartile,
+                count(DISTINCT page) AS pages, count(DISTINCT visitor) AS visitors,
+                count(DISTINCT ts) AS times
+            FROM visits WHERE {rows} {"" if keys == "()" else f"GROUP BY {keys}"}
+        )
+    """
+    assert db.rows(sql) == duck.sql(sql).fetchall()
+
+
+def test_long_lists_are_not_merged_on_the_frontend(db):
+    assert db.explain("SELECT even % 4, median(sometimes) FROM visits GROUP BY 1").shuffles == 1
 
 
 def test_a_shared_dictionary_follows_changes(db):

@@ -15,6 +15,7 @@ from tests.harness import (
     fails,
     ranges,
 )
+from tests.writing import file_count
 
 BOUNDED = """CREATE TABLE t (a BIGINT NOT NULL) PARTITION BY RANGE (a) (
     PARTITION p0 VALUES LESS THAN (20000),
@@ -138,3 +139,17 @@ def test_ingest_does_not_round_text(db, type, fitting, finer):
     assert db.ingest("exact", pa.table({"v": [fitting, None]})) == 2
     with fails(INVALID_ARGUMENT, finer, "would lose digits"):
         db.ingest("exact", pa.table({"v": [finer]}))
+
+
+@pytest.mark.parametrize("late", [[], [5, 1_100_000, None]], ids=["in order", "with stragglers"])
+def test_long_runs_of_rows_in_order_are_stored_whole(db, late):
+    bounds = [200_000 + 7, 400_000, 400_010, 1_700_000]
+    db.execute(f"CREATE TABLE long (a BIGINT) {ranges('a', *bounds)}")
+    rows = pa.chunked_array([pa.array(range(2_000_000)), pa.array(late, pa.int64())])
+    db.ingest("long", pa.table({"a": rows}))
+    total = sum(range(2_000_000)) + sum(filter(None, late))
+    assert db.rows("SELECT count(*), sum(a) FROM long") == [(len(rows), total)]
+    for bound in bounds:
+        assert db.count(f"long WHERE a BETWEEN {bound - 2} AND {bound + 1}") == 4
+    # One for each partition, and one more for that with over a segment's rows.
+    assert file_count(db, "long") <= 6 + len(late)

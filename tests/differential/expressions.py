@@ -45,6 +45,8 @@ class Scope:
                 *self._functions(name, column),
                 f"coalesce({name}, {self.constant(column)})",
                 f"nullif({name}, {self.constant(column)})",
+                f"{self.rng.choice(['greatest', 'least'])}({name}, {self.constant(column)})",
+                self.predicate(1),
                 f"CASE WHEN {self.predicate(0)} THEN {name} END",
             ]
         )
@@ -94,6 +96,7 @@ class Scope:
                 f"sum(DISTINCT {self.number()})",
                 f"min({self.scalar()})",
                 f"max({self.scalar()})",
+                f"bool_{rng.choice(['and', 'or'])}({self.predicate(1)})",
             ]
         )
         return f"{call} FILTER (WHERE {self.predicate(1)})" if rng.random() < 0.2 else call

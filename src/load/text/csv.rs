@@ -37,17 +37,23 @@ impl Dialect {
             block.row_starts.push(start);
             // `filled` passes the last column only if a field beyond it is not blank.
             let (mut found, mut filled) = (0, 0);
-            let add = |field: Field<'a>| {
-                let column = block.columns.get_mut(found);
-                found += 1;
-                if (filled == 0 || column.is_none()) && !self.is_blank(&field) {
-                    filled = found;
-                }
-                if let Some(column) = column {
-                    column.push(self.cell(field));
-                }
-            };
-            at = self.read_row(text, at, add).map_err(|problem| block.last_row_fault(problem))?;
+            let end = self.read_row(
+                text,
+                at,
+                #[inline(always)]
+                |field| {
+                    let column = block.columns.get_mut(found);
+                    found += 1;
+                    if (filled == 0 || column.is_none()) && !self.is_blank(&field) {
+                        filled = found;
+                    }
+                    if let Some(column) = column {
+                        // Unlike `push`, this makes room first, and so builds the cell in its place.
+                        column.extend(std::iter::once_with(|| self.cell(field)));
+                    }
+                },
+            );
+            at = end.map_err(|problem| block.last_row_fault(problem))?;
             if filled == 0 {
                 block.row_starts.pop();
             } else if found < required || filled > names.len() {
