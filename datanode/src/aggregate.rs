@@ -70,7 +70,6 @@ impl Aggregates {
     /// Aggregates that depend on the order of rows stay with DataFusion.
     pub fn supports(aggregate: &AggregateExec) -> bool {
         *aggregate.input_order_mode() == InputOrderMode::Linear
-            && (aggregate.group_expr().is_single() || !aggregate.group_expr().is_empty())
             && aggregate.limit_options().is_none()
             && aggregate.aggr_expr().iter().all(|function| function.order_bys().is_empty())
     }

@@ -7,6 +7,7 @@
 mod aggregate;
 mod cache;
 mod files;
+mod first_rows;
 pub mod foreign_footer;
 mod mounts;
 mod rewrite;

@@ -3,18 +3,20 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::Result;
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{JoinType, Result};
 use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
+use datafusion::physical_plan::joins::NestedLoopJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
+use wingmate_flight_proto::plan::shape::{self, substitute};
 use wingmate_flight_proto::plan::{
-    CollectKeys, Contenders, Node, Nominate, Scan, operator, restrained, shape,
+    CollectKeys, Contenders, Node, Nominate, Scan, operator, restrained,
 };
 use wingmate_flight_proto::semantics::with_sorted_sets;
 use wingmate_flight_proto::ticket::{self, ScanReport};
@@ -25,7 +27,8 @@ use crate::aggregate::{
 };
 use crate::check_store;
 use crate::files::Files;
-use crate::scan::{KeyCollector, RowScan, Scanner, SharedKeys};
+use crate::first_rows::FirstRows;
+use crate::scan::{KeyCollector, LateFilter, RowScan, Scanner, SharedKeys};
 
 type Plan = Arc<dyn ExecutionPlan>;
 
@@ -100,6 +103,10 @@ impl Rewriter {
         }
         if let Some(sort) = plan.downcast_ref::<SortExec>() {
             limit_scan_to_top(sort)?;
+            return Ok(FirstRows::replacing(sort));
+        }
+        if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
+            return filter_scan_by_row(join);
         }
         let Some(aggregate) = plan
             .downcast_ref::<AggregateExec>()
@@ -146,6 +153,25 @@ fn partitions(plan: &Plan) -> usize {
     plan.output_partitioning().partition_count()
 }
 
+/// Makes a semi-join with one row a filter of the scan on its other side.
+fn filter_scan_by_row(join: &NestedLoopJoinExec) -> Result<Option<Plan>> {
+    let is_filter = *join.join_type() == JoinType::RightSemi
+        && join.left().fetch() == Some(1)
+        && partitions(join.left()) == 1;
+    let filter = join.filter().filter(|filter| is_filter && !is_volatile(filter.expression()));
+    let (Some(filter), Some((scanner, probed))) = (filter, scan_below(join.right())?) else {
+        return Ok(None);
+    };
+    scanner.add_filter(LateFilter { row: Arc::clone(join.left()), filter: filter.clone(), probed });
+    let Some(projection) = join.projection() else { return Ok(Some(Arc::clone(join.right()))) };
+    let (all, schema) = (shape::columns(&join.right().schema()), join.schema());
+    let outputs = projection
+        .iter()
+        .zip(schema.fields())
+        .map(|(&at, field)| (Arc::clone(&all[at]), field.name().clone()));
+    Ok(Some(Arc::new(ProjectionExec::try_new(Vec::from_iter(outputs), Arc::clone(join.right()))?)))
+}
+
 /// Tells the scan under a top-N which rows cannot be among the first.
 fn limit_scan_to_top(sort: &SortExec) -> Result<()> {
     if let (Some(rows), Some((scanner, outputs))) = (sort.fetch(), scan_below(sort.input())?) {
@@ -183,12 +209,4 @@ fn scan_below(plan: &Plan) -> Result<Option<(Arc<Scanner>, Vec<PhysicalExprRef>)
         output.exists(spend).unwrap_or(true)
     });
     Ok((!too_large).then_some((scanner, outputs)))
-}
-
-fn substitute(expr: &PhysicalExprRef, columns: &[PhysicalExprRef]) -> Result<PhysicalExprRef> {
-    let substituted = Arc::clone(expr).transform_up(|expr| {
-        Ok(shape::column(&expr)
-            .map_or(Transformed::no(expr), |column| Transformed::yes(Arc::clone(&columns[column]))))
-    });
-    Ok(substituted?.data)
 }

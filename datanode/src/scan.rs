@@ -2,6 +2,7 @@
 
 mod filter;
 mod join_keys;
+mod late_filter;
 mod like;
 mod numbers;
 mod rows;
@@ -12,13 +13,14 @@ use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
 use arrow::compute::SortOptions;
+use datafusion::execution::TaskContext;
 use datafusion::physical_expr::PhysicalExprRef;
-use datafusion::physical_expr::expressions::Column;
 pub use filter::code_set;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
 pub use join_keys::{KeyCollector, SharedKeys};
+pub use late_filter::LateFilter;
 pub use numbers::{Number, Numbers, Value, rounding, scaled};
 use parking_lot::Mutex;
 pub use rows::RowScan;
@@ -28,7 +30,7 @@ use tokio::sync::OnceCell;
 use top::{TopN, TopOfNumber};
 use wingmate_flight_proto::Result;
 use wingmate_flight_proto::file::Bounds;
-use wingmate_flight_proto::plan::Scan;
+use wingmate_flight_proto::plan::{Scan, shape};
 use wingmate_flight_proto::prune::Condition;
 use wingmate_flight_proto::ticket::ScanReport;
 use wingmate_flight_proto::value::Value as Point;
@@ -48,6 +50,7 @@ pub struct Scanner {
     /// The columns that the condition holds to a few values, and those values.
     points: Vec<(usize, Vec<Point>)>,
     join_keys: Vec<(usize, SharedKeys)>,
+    late_filters: Mutex<Vec<Arc<LateFilter>>>,
     top: OnceLock<TopN>,
     top_of_number: OnceLock<TopOfNumber>,
     /// The columns that decide which rows pass. The others are read only if some do.
@@ -61,6 +64,8 @@ struct Queue {
     /// The segments that their bounds do not rule out.
     all: Vec<Candidate>,
     waiting: Mutex<VecDeque<usize>>,
+    /// The late filters, and their columns.
+    late: (Condition, Vec<usize>),
     outline: Arc<Outline>,
 }
 
@@ -101,6 +106,7 @@ impl Scanner {
             points,
             condition,
             join_keys,
+            late_filters: Mutex::default(),
             top: OnceLock::new(),
             top_of_number: OnceLock::new(),
             filter_columns,
@@ -110,10 +116,12 @@ impl Scanner {
     }
 
     pub fn output_columns(&self) -> Vec<PhysicalExprRef> {
-        let column = |&index: &usize| {
-            Arc::new(Column::new(self.scan.schema.field(index).name(), index)) as _
-        };
-        self.scan.part.output.iter().map(column).collect()
+        let all = shape::columns(&self.scan.schema);
+        self.scan.part.output.iter().map(|&column| Arc::clone(&all[column])).collect()
+    }
+
+    pub fn add_filter(&self, filter: LateFilter) {
+        self.late_filters.lock().push(Arc::new(filter));
     }
 
     /// Only the first `rows` by `key` are wanted.
@@ -129,13 +137,17 @@ impl Scanner {
     }
 
     /// The bounds of a column in each segment that the scan may read.
-    pub async fn segment_bounds(&self, column: usize) -> Result<Option<Vec<&Bounds>>> {
-        Ok(bounds_of(&self.queue().await?.all, column))
+    pub async fn segment_bounds(
+        &self,
+        column: usize,
+        context: &Arc<TaskContext>,
+    ) -> Result<Option<Vec<&Bounds>>> {
+        Ok(bounds_of(&self.queue(context).await?.all, column))
     }
 
     /// The next segment with rows that pass, holding the output columns.
-    pub async fn next(&self) -> Result<Option<(Segment, Mask)>> {
-        let queue = self.queue().await?;
+    pub async fn next(&self, context: &Arc<TaskContext>) -> Result<Option<(Segment, Mask)>> {
+        let queue = self.queue(context).await?;
         loop {
             // Lets the thread answer other calls, and notice that this one was cancelled.
             tokio::task::yield_now().await;
@@ -156,7 +168,8 @@ impl Scanner {
                 filter::keep(&best_rows, &segment, &mut mask)?;
             }
             candidate.load(&mut segment, &self.filter_columns).await?;
-            self.filter(&segment, &mut mask)?;
+            candidate.load(&mut segment, &queue.late.1).await?;
+            self.filter(&queue.late.0, &segment, &mut mask)?;
             if let Some(top) = self.top.get() {
                 top.narrow(&segment, &mut mask)?;
             }
@@ -168,21 +181,32 @@ impl Scanner {
         }
     }
 
-    fn filter(&self, segment: &Segment, mask: &mut Mask) -> Result<()> {
+    fn filter(&self, late: &Condition, segment: &Segment, mask: &mut Mask) -> Result<()> {
         let read = mask.count();
         filter::keep(&self.condition, segment, mask)?;
-        let (filtered, mut joined) = (mask.count(), None);
+        let filtered = mask.count();
+        filter::keep(late, segment, mask)?;
         for (column, keys) in &self.join_keys {
             if let Some(Some(keys)) = keys.get() {
                 keys.keep(segment.column(*column), mask);
-                joined = Some(mask.count());
             }
         }
         let mut report = self.report.lock();
         report.rows_read += read as u64;
         report.removed_by_filter += (read - filtered) as u64;
-        report.removed_by_joins += joined.map_or(0, |joined| filtered - joined) as u64;
+        report.removed_by_joins += (filtered - mask.count()) as u64;
         Ok(())
+    }
+
+    async fn late_condition(&self, context: &Arc<TaskContext>) -> Result<(Condition, Vec<usize>)> {
+        let (filters, mut parts, mut columns) =
+            (self.late_filters.lock().clone(), Vec::new(), Vec::new());
+        for filter in filters {
+            let filter = filter.resolve(&self.scan.schema, Arc::clone(context)).await?;
+            parts.push(Condition::new(&filter, &self.scan.schema));
+            columns.extend(columns_of(&filter));
+        }
+        Ok((Condition::All(parts), columns))
     }
 
     async fn may_have_points(&self, candidate: &Candidate) -> Result<bool> {
@@ -194,8 +218,9 @@ impl Scanner {
         Ok(true)
     }
 
-    async fn queue(&self) -> Result<&Queue> {
+    async fn queue(&self, context: &Arc<TaskContext>) -> Result<&Queue> {
         let list = async || {
+            let late = self.late_condition(context).await?;
             let open = |file| OpenFile::open(Arc::clone(&self.files), Arc::clone(&self.scan), file);
             let files =
                 stream::iter(self.scan.part.files.clone()).map(open).buffered(FILES_AT_ONCE);
@@ -207,7 +232,9 @@ impl Scanner {
                 );
             }
             let listed = all.len();
-            all.retain(|candidate| candidate.may_hold(&self.condition));
+            all.retain(|candidate| {
+                candidate.may_hold(&self.condition) && candidate.may_hold(&late.0)
+            });
             self.report.lock().segments_pruned += (listed - all.len()) as u64;
             if let Some(top) = self.top.get() {
                 all.sort_by(|a, b| top.best_first(a.bounds(top.column), b.bounds(top.column)));
@@ -216,7 +243,7 @@ impl Scanner {
                 .map(|column| Some(Bounds::union(bounds_of(&all, column)?.into_iter())));
             let segments_per_thread = all.len().div_ceil(self.scan.part.threads.max(1));
             let outline = Arc::new(Outline { segments_per_thread, bounds: bounds.collect() });
-            Ok(Queue { waiting: Mutex::new((0..all.len()).collect()), all, outline })
+            Ok(Queue { waiting: Mutex::new((0..all.len()).collect()), late, all, outline })
         };
         self.queue.get_or_try_init(list).await
     }

@@ -7,11 +7,13 @@
 //! A sort ends in a merge into one stream, so nothing above it has to keep an order between streams.
 
 mod aggregate;
+mod early_states;
 mod groups;
 mod join;
 mod key_filter;
 mod keys;
 mod large_join;
+mod one_row;
 mod scan;
 mod stage;
 mod top_groups;

@@ -170,7 +170,7 @@ impl Program {
     }
 
     /// Removes from `mask` most of the rows that `n` others beat, by a greater or lesser `value`.
-    /// Returns whether it had as many.
+    /// Returns whether it set such a bar, which takes twice as many rows.
     pub fn keep_best(&self, value: Int, n: usize, greatest: bool, mask: &mut Mask) -> bool {
         let greatest = greatest == (value.step > 0);
         let rank = |code: u64| if greatest { !code } else { code };

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::physical_expr::PhysicalExprRef;
-use wingmate_flight_proto::plan::shape;
-use wingmate_flight_proto::semantics::Total;
+use wingmate_flight_proto::plan::shape::{self, scalar_call};
+use wingmate_flight_proto::semantics::{Scalar, Total};
 use wingmate_kernels::{Domain, Int, Mask, Measure, Slots, Values};
 
 use super::Call;
@@ -41,7 +41,16 @@ impl Binder<'_, '_> {
             .filter
             .as_ref()
             .map_or(Some(None), |filter| self.numbers.mask(filter).map(Some))?;
-        match (call.function.fun().name(), call.function.is_distinct(), &call.arguments[..]) {
+        // Results get their own canonical NaN, and a zero's sign changes none.
+        let arguments = call.arguments.iter().map(|argument| match scalar_call(argument) {
+            Some((Scalar::Canonical, [inner])) => inner,
+            _ => argument,
+        });
+        match (
+            call.function.fun().name(),
+            call.function.is_distinct(),
+            &Vec::from_iter(arguments)[..],
+        ) {
             ("count", true, [argument]) => self.distinct(argument, filter, previous),
             (_, true, _) => None,
             ("count", _, [argument]) => self.count(argument, filter),
@@ -67,7 +76,7 @@ impl Binder<'_, '_> {
 
     fn count(&mut self, argument: &PhysicalExprRef, filter: Taken) -> Option<State> {
         let column = shape::column(argument).map(|column| self.numbers.segment.column(column));
-        let valid = match column.filter(|column| is_ordered(column.domain())) {
+        let valid = match column.filter(|column| has_sorted_codes(column.domain())) {
             Some(column) => column.valid().cloned(),
             None => self.numbers.of(argument)?.valid,
         };
@@ -83,7 +92,7 @@ impl Binder<'_, '_> {
     ) -> Option<State> {
         let Coded { domain, codes, valid, .. } =
             Coded::for_comparing(self.numbers, argument, previous.and_then(State::domain))
-                .filter(|coded| is_ordered(&coded.domain))?;
+                .filter(|coded| has_sorted_codes(&coded.domain))?;
         let taken = Numbers::both(valid, filter);
         let worst = (sign * i128::from(domain.last)).min(0);
         let best = self.masked(codes.affine(sign, 0)?, &taken, worst)?;
@@ -126,8 +135,9 @@ impl Binder<'_, '_> {
         filter: Taken,
         previous: Option<&State>,
     ) -> Option<State> {
-        let coded = Coded::of(self.numbers, argument, previous.and_then(State::domain))
-            .filter(|coded| is_ordered(&coded.domain) && !coded.domain.data_type.is_floating())?;
+        let coded = Coded::of(self.numbers, argument, previous.and_then(State::domain)).filter(
+            |coded| has_sorted_codes(&coded.domain) && !coded.domain.data_type.is_floating(),
+        )?;
         // One more code stands for the rows that the FILTER leaves out.
         let codes = coded.size() + u128::from(filter.is_some());
         let has_bitmap = match (self.slots, previous) {
@@ -177,6 +187,6 @@ impl Binder<'_, '_> {
     }
 }
 
-fn is_ordered(domain: &Domain) -> bool {
+fn has_sorted_codes(domain: &Domain) -> bool {
     !matches!(domain.values, Values::Unordered(_))
 }

@@ -34,6 +34,9 @@ const MAX_SHARED_BYTES: usize = 4 << 20;
 /// aggregate would only do the same work again.
 const TRIAL_STATES: usize = 1 << 20;
 const MAX_NEW_SHARE: f64 = 0.5;
+/// It stops sooner if nearly all are, as when each segment has its own hours.
+const MIN_DISJOINT_STATES: usize = 1 << 17;
+const DISJOINT_SHARE: f64 = 0.95;
 
 pub struct AggregateScan {
     scanner: Arc<Scanner>,
@@ -92,11 +95,16 @@ impl AggregateScan {
 
     /// A key on which the segments hardly overlap, as when it leads the sort order, and the values
     /// where they do. A group with any other value lies in one segment, and needs no merging.
-    async fn find_shared_keys(&self) -> Result<Option<(usize, ValueSet)>> {
+    async fn find_shared_keys(
+        &self,
+        context: &Arc<TaskContext>,
+    ) -> Result<Option<(usize, ValueSet)>> {
         for (key, expr) in self.aggregates.keys.iter().enumerate().filter(|_| self.result.is_some())
         {
             let Some(column) = shape::column(expr) else { continue };
-            let Some(bounds) = self.scanner.segment_bounds(column).await? else { continue };
+            let Some(bounds) = self.scanner.segment_bounds(column, context).await? else {
+                continue;
+            };
             let shared = overlaps(bounds.clone());
             let own = shared.clone().complement();
             if 2 * bounds.iter().filter(|bounds| own.overlaps(&bounds.low, &bounds.end)).count()
@@ -178,7 +186,10 @@ impl Thread {
         while self.ready.is_empty() {
             match &mut self.phase {
                 Phase::Idle => {
-                    self.scan.shared_keys.get_or_try_init(|| self.scan.find_shared_keys()).await?;
+                    self.scan
+                        .shared_keys
+                        .get_or_try_init(|| self.scan.find_shared_keys(&self.context))
+                        .await?;
                     self.scan
                         .dictionaries
                         .get_or_try_init(|| self.scan.find_dictionaries(&self.memory))
@@ -186,7 +197,7 @@ impl Thread {
                     self.scan.finished.lock().1 += 1;
                     self.phase = Phase::Scanning;
                 }
-                Phase::Scanning => match self.scan.scanner.next().await? {
+                Phase::Scanning => match self.scan.scanner.next(&self.context).await? {
                     Some((segment, rows)) => self.add(segment, &rows)?,
                     None => self.finish()?,
                 },
@@ -258,7 +269,8 @@ impl Thread {
         self.roll_up.add(flushed.partial, flushed.unique)?;
         let new_share = self.roll_up.groups().saturating_sub(groups) as f64
             / (self.roll_up.added - states) as f64;
-        self.merging = states < TRIAL_STATES || new_share < MAX_NEW_SHARE;
+        let is_disjoint = states >= MIN_DISJOINT_STATES && new_share > DISJOINT_SHARE;
+        self.merging = !is_disjoint && (states < TRIAL_STATES || new_share < MAX_NEW_SHARE);
         if !self.merging || self.roll_up.bytes() > MAX_PARTIAL_BYTES {
             let states = self.roll_up.drain(None)?;
             self.send(states, true);

@@ -48,10 +48,12 @@ pub enum Key {
 
 impl KeyLayout {
     /// The layout, each row's packed key, and whether later segments are likely to have that layout.
+    /// With `all_times`, time buckets are numbered for the whole scan.
     pub fn bind(
         numbers: &mut Numbers,
         aggregates: &Aggregates,
         previous: Option<&Self>,
+        all_times: bool,
     ) -> Result<(Self, Int, bool)> {
         let exprs = &aggregates.keys;
         // Whether each code of a key is paired with many others, so that fewer codes save much.
@@ -62,6 +64,7 @@ impl KeyLayout {
                 numbers,
                 expr,
                 paired,
+                all_times,
                 previous.and_then(|layout| layout.parts.get(parts.len())),
             )?;
             let same = parts
@@ -163,6 +166,7 @@ fn source(
     numbers: &mut Numbers,
     expr: &PhysicalExprRef,
     paired: bool,
+    all_times: bool,
     previous: Option<&Domain>,
 ) -> Result<(Coded, Option<usize>)> {
     let segment = numbers.segment;
@@ -188,7 +192,7 @@ fn source(
         }
         let small = column.domain().last < MAX_GROUPED_CODES
             || matches!(column.domain().values, Values::Dictionary(_));
-        let coded = bucketed(numbers, expr, index, previous)
+        let coded = bucketed(numbers, expr, index, all_times, previous)
             .or_else(|| small.then(|| Coded::stored(numbers, index, previous)));
         if let Some(coded) = coded {
             return Ok((coded, Some(index)));
@@ -218,11 +222,13 @@ fn bucketed(
     numbers: &mut Numbers,
     expr: &PhysicalExprRef,
     index: usize,
+    all_times: bool,
     previous: Option<&Domain>,
 ) -> Option<Coded> {
     let (width, column) =
         (time_bucket(expr, &numbers.segment.schema)?, numbers.segment.column(index));
-    let lasting = lasting_domain(numbers.segment, index, width, MAX_LASTING_BUCKETS);
+    let lasting =
+        lasting_domain(numbers.segment, index, width, MAX_LASTING_BUCKETS).filter(|_| all_times);
     let (time, data_type) = (numbers.column(column)?, &column.domain().data_type);
     let start = numbers.program.divide(time.int()?, width)?.affine(width.into(), 0)?;
     let number = (start.bounds().0 >= integer_range(data_type)?.0)

@@ -6,6 +6,7 @@ use arrow::array::{
     ArrayRef, Decimal128Array, Decimal256Array, Float64Array, Int64Array, ListArray, UInt64Array,
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use arrow::compute::{cast, nullif};
 use arrow::datatypes::{DataType, FieldRef, i256};
 use wingmate_flight_proto::{Result, bail};
 use wingmate_kernels::{Domain, GroupTable};
@@ -71,40 +72,28 @@ impl State {
                 }))
             })
         };
-        let data_type = fields[0].data_type().clone();
         Ok(match self {
             Self::Count(rows) => vec![Arc::new(count(rows))],
             Self::Total { sum, denominator, rows } => {
                 let counts = count(rows);
                 let seen = seen(rows, &counts);
-                let sums: ArrayRef = match data_type {
-                    DataType::Float64 => {
-                        let sums = match denominator {
-                            Some(by) => {
-                                ints(*sum).into_iter().map(|sum| to_float(sum) / by).collect()
-                            }
-                            None => table.floats(*sum, slots),
-                        };
-                        Arc::new(Float64Array::new(sums.into(), seen))
-                    }
-                    DataType::Decimal128(..) => Arc::new(
-                        Decimal128Array::new(ints(*sum).into(), seen).with_data_type(data_type),
-                    ),
-                    _ => Arc::new(
-                        Decimal256Array::new(
-                            ints(*sum).into_iter().map(i256::from_i128).collect(),
-                            seen,
-                        )
-                        .with_data_type(data_type),
-                    ),
+                let column = |field: &FieldRef| {
+                    let (data_type, seen) = (field.data_type().clone(), seen.clone());
+                    Result::<ArrayRef>::Ok(match (&data_type, denominator) {
+                        (DataType::Int64 | DataType::UInt64, _) => cast(&counts, &data_type)?,
+                        (DataType::Float64, None) => {
+                            Arc::new(Float64Array::new(table.floats(*sum, slots).into(), seen))
+                        }
+                        _ => sums(ints(*sum), *denominator, seen, data_type)?,
+                    })
                 };
-                [sums, Arc::new(counts)].into_iter().take(fields.len()).collect()
+                fields.iter().map(column).collect::<Result<_>>()?
             }
             Self::Extreme { best, sign, rows, domain } => {
                 let values = domain
                     .decode(ints(*best).into_iter().map(|best| (best * sign) as u64).collect())?;
                 match seen(rows, &count(rows)) {
-                    Some(seen) => vec![arrow::compute::nullif(&values, &(!seen.inner()).into())?],
+                    Some(seen) => vec![nullif(&values, &(!seen.inner()).into())?],
                     None => vec![values],
                 }
             }
@@ -123,7 +112,7 @@ impl State {
                 ]
             }
             Self::List { codes: measure, domain, .. } => {
-                let DataType::List(item) = data_type else {
+                let DataType::List(item) = fields[0].data_type().clone() else {
                     bail!(Internal, "a state is not the list that was expected")
                 };
                 let mut codes = Vec::new();
@@ -137,6 +126,35 @@ impl State {
             Self::Decoded => bail!(Internal, "a table holds no state for a decoded call"),
         })
     }
+}
+
+fn sums(
+    sums: Vec<i128>,
+    denominator: Option<f64>,
+    seen: Option<NullBuffer>,
+    data_type: DataType,
+) -> Result<ArrayRef> {
+    Ok(match (&data_type, denominator) {
+        (DataType::Float64, Some(by)) => Arc::new(Float64Array::new(
+            sums.into_iter().map(|sum| to_float(sum) / by).collect(),
+            seen,
+        )),
+        (DataType::Decimal128(..), _) => {
+            Arc::new(Decimal128Array::new(sums.into(), seen).with_data_type(data_type))
+        }
+        (DataType::Decimal256(..), _) => {
+            let sums = sums.into_iter().map(i256::from_i128).collect();
+            Arc::new(Decimal256Array::new(sums, seen).with_data_type(data_type))
+        }
+        (DataType::Duration(_), _) => {
+            let Ok(sums) = sums.into_iter().map(i64::try_from).collect::<Result<Vec<_>, _>>()
+            else {
+                bail!(Invalid, "arithmetic overflow: a sum does not fit {data_type}")
+            };
+            cast(&Int64Array::new(sums.into(), seen), &data_type)?
+        }
+        _ => bail!(Internal, "a sum cannot be kept as {data_type}"),
+    })
 }
 
 /// The conversion of all 128 bits is a slow call.

@@ -70,17 +70,33 @@ impl<'a> Binding<'a> {
     ) -> Result<Self> {
         let previous = open.map(|table| &table.layout);
         let mut numbers = Numbers::new(segment, rows);
-        let (keys, key, lasts) =
-            KeyLayout::bind(&mut numbers, aggregates, previous.map(|layout| &layout.keys))?;
         let own_rows = rows.count() as u128;
         let all_rows = own_rows * segment.outline.segments_per_thread as u128;
-        let slots = match open {
-            Some(open) if open.slots != Slots::Hashed && open.layout.keys == keys => open.slots,
-            _ => {
-                let lasting_rows = if lasts { all_rows } else { 0 };
-                slots_for(&keys, aggregates.calls.len(), own_rows, lasting_rows)
-            }
+        let mut bind = |previous, all_times| {
+            let (keys, key, lasts) =
+                KeyLayout::bind(&mut numbers, aggregates, previous, all_times)?;
+            let slots = match open {
+                Some(open) if open.slots != Slots::Hashed && open.layout.keys == keys => open.slots,
+                _ => slots_for(
+                    &keys,
+                    aggregates.calls.len(),
+                    own_rows,
+                    if lasts { all_rows } else { 0 },
+                ),
+            };
+            Result::<_>::Ok((keys, key, slots, lasts))
         };
+        let (mut keys, mut key, mut slots, lasts) =
+            bind(previous.map(|layout| &layout.keys), true)?;
+        // An array for each segment's own times beats one hash table for all.
+        if slots == Slots::Hashed
+            && lasts
+            && open.is_none_or(|open| open.slots != Slots::Hashed)
+            && let (own_keys, own_key, own_slots @ (Slots::Dense(_) | Slots::Marked(_)), _) =
+                bind(None, false)?
+        {
+            (keys, key, slots) = (own_keys, own_key, own_slots);
+        }
         let rows = own_rows.max(all_rows / 4);
         let mut binder = Binder { numbers: &mut numbers, key, slots, rows, measures: Vec::new() };
         let calls = aggregates.calls.iter().enumerate();
@@ -92,12 +108,13 @@ impl<'a> Binding<'a> {
     }
 }
 
-/// `all_rows` are those of the whole scan, if the table will last.
-fn slots_for(keys: &KeyLayout, calls: usize, rows: u128, all_rows: u128) -> Slots {
+/// `lasting_rows` are those of the whole scan, or none if the table will not last.
+fn slots_for(keys: &KeyLayout, calls: usize, rows: u128, lasting_rows: u128) -> Slots {
     let (size, words) = (keys.size(), keys.size() * calls.max(1) as u128);
-    let dense_words =
-        (DENSE_WORDS_PER_ROW * rows).max(MAX_LASTING_WORDS.min(LASTING_WORDS_PER_ROW * all_rows));
-    if calls == 0 && size > FREE_DENSE_WORDS && size <= max_bitmap_bits(rows.max(all_rows / 4)) {
+    let dense_words = (DENSE_WORDS_PER_ROW * rows)
+        .max(MAX_LASTING_WORDS.min(LASTING_WORDS_PER_ROW * lasting_rows));
+    if calls == 0 && size > FREE_DENSE_WORDS && size <= max_bitmap_bits(rows.max(lasting_rows / 4))
+    {
         Slots::Marked(size as usize)
     } else if words <= FREE_DENSE_WORDS + dense_words {
         Slots::Dense(size as usize)

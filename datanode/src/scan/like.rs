@@ -1,5 +1,6 @@
 //! LIKE on a large dictionary: one search through all its text finds the few entries that may match.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -23,14 +24,14 @@ pub fn tabulate<'a>(
     segment: &'a Segment,
     rows: usize,
 ) -> Option<(&'a Arc<Column>, ArrayRef)> {
-    let like = expr.downcast_ref::<LikeExpr>().filter(|like| !like.case_insensitive())?;
+    let like = expr.downcast_ref::<LikeExpr>()?;
     let (index, pattern) = (shape::column(like.expr())?, shape::literal(like.pattern())?);
     let column = segment.column(index);
     let Values::Dictionary(entries) = &column.domain().values else { return None };
     let texts =
         entries.as_string_opt().filter(|texts| texts.value_data().len() < BYTES_PER_ROW * rows)?;
     let piece = pattern.try_as_str()??.split(['%', '_', '\\']).max_by_key(|piece| piece.len())?;
-    let candidates = UInt32Array::from(containing(texts, piece)?);
+    let candidates = UInt32Array::from(containing(texts, piece, like.case_insensitive())?);
     let results = evaluate(expr, index, take(entries, &candidates, None).ok()?).ok()?;
 
     let mut table = BooleanBufferBuilder::new(texts.len());
@@ -42,10 +43,19 @@ pub fn tabulate<'a>(
 }
 
 /// The texts that contain `piece`, and a few others. `None` once it shows that many do.
-fn containing(texts: &StringArray, piece: &str) -> Option<Vec<u32>> {
+fn containing(texts: &StringArray, piece: &str, any_case: bool) -> Option<Vec<u32>> {
     const FREE_TEXTS: usize = 64;
-    let (finder, offsets) = (Finder::new(piece), texts.value_offsets());
-    let bytes = &texts.value_data()[..offsets[texts.len()] as usize];
+    let offsets = texts.value_offsets();
+    let searched = |bytes| match any_case {
+        // Beyond ASCII, letters of other lengths can match.
+        true => <[u8]>::is_ascii(bytes).then(|| Cow::from(bytes.to_ascii_lowercase())),
+        false => Some(Cow::from(bytes)),
+    };
+    let (bytes, piece) = (
+        searched(&texts.value_data()[..offsets[texts.len()] as usize])?,
+        searched(piece.as_bytes())?,
+    );
+    let finder = Finder::new(&piece);
     let (mut found, mut next) = (Vec::new(), 0);
     while let Some(at) = finder.find(&bytes[offsets[next] as usize..]) {
         let at = offsets[next] + at as i32;

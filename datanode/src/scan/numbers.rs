@@ -201,7 +201,7 @@ impl<'a> Numbers<'a> {
     }
 
     fn predicate(&mut self, expr: &PhysicalExprRef) -> Option<Number> {
-        let (holds, mut valid) = (self.mask(expr)?, None);
+        let (holds, mut valid) = (is_shallow(expr).then(|| self.mask(expr))??, None);
         if expr.nullable(&self.segment.schema).ok()? {
             let mut decided = Mask::clone(&*self.mask(&not(Arc::clone(expr)).ok()?)?);
             decided.unite(&holds);
@@ -272,15 +272,7 @@ impl<'a> Numbers<'a> {
             return None;
         }
         let (left, right) = (self.of(binary.left())?, self.of(binary.right())?);
-        let mut second = right.float()?;
-        // A quotient does depend on the sign of a zero, which adding zero clears.
-        if op == FloatOp::Divide
-            && matches!(scalar_call(binary.right()), Some((Scalar::Canonical, _)))
-        {
-            let zero = self.program.float_constant(0.0);
-            second = self.program.float_op(FloatOp::Add, second, zero);
-        }
-        let value = Value::Float(self.program.float_op(op, left.float()?, second));
+        let value = Value::Float(self.program.float_op(op, left.float()?, right.float()?));
         Some(Number { value, valid: Self::both(left.valid, right.valid) })
     }
 
@@ -306,8 +298,11 @@ impl<'a> Numbers<'a> {
         data_type: &DataType,
     ) -> Option<Number> {
         match (function, arguments) {
-            // Sums and extremes make their own NaNs canonical, and a zero's sign changes neither.
-            (Scalar::Canonical, [operand]) => self.of(operand),
+            (Scalar::Canonical, [operand]) => {
+                let number = self.of(operand)?;
+                let Some(float) = number.float() else { return Some(number) };
+                Some(Number { value: Value::Float(self.program.with_one_zero(float)), ..number })
+            }
             (Scalar::Negate, [operand]) => {
                 let number = self.of(operand)?;
                 Some(Number { value: Value::Int(number.int()?.affine(-1, 0)?), ..number })
@@ -330,4 +325,12 @@ impl<'a> Numbers<'a> {
             _ => None,
         }
     }
+}
+
+/// Whether it may be translated twice over, which doubles the work at each level that does so.
+fn is_shallow(expr: &PhysicalExprRef) -> bool {
+    fn fits(expr: &PhysicalExprRef, levels: usize) -> bool {
+        levels > 0 && expr.children().into_iter().all(|child| fits(child, levels - 1))
+    }
+    fits(expr, 8)
 }

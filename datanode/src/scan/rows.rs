@@ -24,10 +24,14 @@ impl Operator for RowScan {
     fn execute(
         node: &Node<Self>,
         _: usize,
-        _: Arc<TaskContext>,
+        context: Arc<TaskContext>,
     ) -> datafusion::common::Result<SendableRecordBatchStream> {
-        let reader =
-            Reader { scanner: Arc::clone(&node.operator.0), schema: node.schema(), current: None };
+        let reader = Reader {
+            scanner: Arc::clone(&node.operator.0),
+            context,
+            schema: node.schema(),
+            current: None,
+        };
         let batches = stream::try_unfold(reader, async |mut reader| {
             Result::<_>::Ok(reader.next().await?.map(|batch| (batch, reader)))
         });
@@ -37,6 +41,7 @@ impl Operator for RowScan {
 
 struct Reader {
     scanner: Arc<Scanner>,
+    context: Arc<TaskContext>,
     schema: SchemaRef,
     /// A segment, and those of its rows that are still to be returned.
     current: Option<(Segment, Mask)>,
@@ -63,7 +68,7 @@ impl Reader {
                     &options,
                 )?));
             }
-            self.current = self.scanner.next().await?;
+            self.current = self.scanner.next(&self.context).await?;
             if self.current.is_none() {
                 return Ok(None);
             }

@@ -12,7 +12,7 @@ use wingmate_flight_proto::plan::shape::{self, scalar_call};
 use wingmate_flight_proto::prune::{Condition, ValueSet};
 use wingmate_flight_proto::semantics::Scalar;
 use wingmate_flight_proto::value::{Value, is_ordered};
-use wingmate_kernels::{FloatOp, Mask};
+use wingmate_kernels::Mask;
 
 use super::{Numbers, Segment, filter};
 use crate::SEGMENT_ROWS;
@@ -32,9 +32,7 @@ impl TopOfNumber {
         let number = (self.rows < SEGMENT_ROWS / 16).then(|| numbers.of(&self.key))??;
         let program = &mut numbers.program;
         let value = number.int().or_else(|| {
-            // Adding zero makes the two zeros one.
-            let zero = program.float_constant(0.0);
-            let value = program.float_op(FloatOp::Add, number.float()?, zero);
+            let value = program.with_one_zero(number.float()?);
             Some(program.float_to_code(value))
         })?;
         let mut nulls = all.clone();

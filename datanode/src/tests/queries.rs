@@ -85,7 +85,8 @@ fn predicate(random: &mut Rng, depth: u8) -> String {
             )
         }
         5 => format!(
-            "s {not}LIKE '{}'",
+            "s {not}{} '{}'",
+            pick(random, &["LIKE", "ILIKE"]),
             pick(random, &["1%", "%1", "%é1_", "0é%", "%123%", "%12%0"])
         ),
         6 => format!("s {op} '{}'", pick(random, &["0é0", "1", "1é1", "-"])),
@@ -201,7 +202,7 @@ fn key(random: &mut Rng) -> String {
                 "x > 1",
                 "coalesce(i, few)",
                 "round(y / 100, 1)",
-                "CAST(ts AS DATE)",
+                "CAST(ts + INTERVAL '1 hour' AS DATE)",
                 "(few > 2 OR flag)",
             ],
         )
@@ -230,7 +231,7 @@ fn aggregate(random: &mut Rng) -> String {
                 "sum(DISTINCT few)",
                 "median(y)",
                 "percentile_cont(x, 0.9)",
-                "count(DISTINCT CAST(ts AS DATE))",
+                "count(DISTINCT CAST(ts - INTERVAL '1 hour' AS DATE))",
                 "count(DISTINCT s)",
             ],
         )

@@ -1,7 +1,10 @@
 //! Recognises the expressions whose effect on a column's values is known without running them.
 
+use std::sync::Arc;
+
 use arrow::datatypes::{DataType, IntervalDayTime, IntervalMonthDayNano, Schema, TimeUnit};
-use datafusion::common::ScalarValue;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, CastExpr, Column, Literal};
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
@@ -20,6 +23,25 @@ pub fn literal(expr: &PhysicalExprRef) -> Option<&ScalarValue> {
 
 pub fn column(expr: &PhysicalExprRef) -> Option<usize> {
     expr.downcast_ref::<Column>().map(Column::index)
+}
+
+/// `expr` with each of its columns replaced.
+pub fn substitute(expr: &PhysicalExprRef, columns: &[PhysicalExprRef]) -> Result<PhysicalExprRef> {
+    let substituted = Arc::clone(expr).transform_up(|expr| {
+        Ok(column(&expr)
+            .map_or(Transformed::no(expr), |at| Transformed::yes(Arc::clone(&columns[at]))))
+    });
+    Ok(substituted?.data)
+}
+
+/// Each of the schema's columns.
+pub fn columns(schema: &Schema) -> Vec<PhysicalExprRef> {
+    schema
+        .fields()
+        .iter()
+        .enumerate()
+        .map(|(at, field)| Arc::new(Column::new(field.name(), at)) as _)
+        .collect()
 }
 
 /// The column under any casts that only widen an integer: equal values, which also route alike.

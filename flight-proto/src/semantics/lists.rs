@@ -10,7 +10,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, ListArray};
 use arrow::buffer::OffsetBuffer;
 use arrow::compute::{cast, filter};
 use arrow::datatypes::{DataType, Field};
-use datafusion::common::Result;
+use datafusion::common::{Result, internal_err};
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 
 use super::total::counted_rows;
@@ -153,6 +153,9 @@ impl<S: Summary> GroupsAccumulator for Lists<S> {
         let (lists, offsets) = (state[0].as_list::<i32>(), state[0].as_list::<i32>().offsets());
         let (start, end) = (offsets[0] as usize, offsets[lists.len()] as usize);
         let values = cast(&lists.values().slice(start, end - start), &self.kept)?;
+        if values.null_count() > 0 {
+            return internal_err!("a list of values holds NULL");
+        }
         self.runs.groups = total;
         self.runs.add(values, groups.iter().copied().zip(offsets.lengths()));
         if S::SHRINKS && self.runs.bytes() > MIN_UNITED_BYTES.max(4 * self.united_bytes) {

@@ -142,7 +142,7 @@ fn bytes<'a>(runs: &'a Runs) -> impl Fn(Run, &mut Vec<&'a [u8]>) {
     move |run, out| out.extend(run.rows().map(|row| arrays[run.array as usize].value(row)))
 }
 
-/// The size of each group's set, which `keep` is given. No run has a value twice.
+/// The size of each group's set, which `keep` is given. Each run is strictly ascending.
 fn unions<T: Ord>(
     runs: &Runs,
     read: impl Fn(Run, &mut Vec<T>),
@@ -154,7 +154,12 @@ fn unions<T: Ord>(
             return only.rows().len();
         }
         set.clear();
+        set.reserve(runs.iter().map(|run| run.rows().len()).sum());
         runs.iter().for_each(|&run| read(run, &mut set));
+        if let ([first, _], None) = (runs, &keep) {
+            let (first, second) = set.split_at(first.rows().len());
+            return set.len() - common(first, second);
+        }
         if runs.len() > 1 {
             set.sort();
             set.dedup();
@@ -162,6 +167,19 @@ fn unions<T: Ord>(
         keep.iter_mut().for_each(|keep| keep(&set));
         set.len()
     })
+}
+
+/// The number of values that are in both.
+fn common<T: Ord>(first: &[T], second: &[T]) -> usize {
+    debug_assert!(first.is_sorted() && second.is_sorted());
+    let (mut a, mut b, mut common) = (0, 0, 0);
+    while a < first.len() && b < second.len() {
+        let order = first[a].cmp(&second[b]);
+        common += usize::from(order.is_eq());
+        a += usize::from(order.is_le());
+        b += usize::from(order.is_ge());
+    }
+    common
 }
 
 /// For one group.

@@ -110,14 +110,16 @@ pub fn name(generated: &str) -> String {
         .replace("count(Int64(1))", "count(*)")
         .replace("__common_expr_", "shared_")
         .replace('\n', " ");
-    for wrapper in ["Int64(", "Float64(", "Utf8("] {
-        while let Some((start, length)) =
-            name.find(wrapper).and_then(|start| Some((start, name[start..].find(')')?)))
-        {
-            name.replace_range(
-                start..=start + length,
-                &name[start + wrapper.len()..start + length].replace('"', "'"),
-            );
+    for (open, close, quote) in
+        [("Utf8(\"", "\")", "'"), ("Int64(", ")", ""), ("Float64(", ")", ""), ("Utf8(", ")", "")]
+    {
+        let unwrapped = |name: &str| {
+            let (before, rest) = name.split_once(open)?;
+            let (constant, after) = rest.split_once(close)?;
+            Some(format!("{before}{quote}{constant}{quote}{after}"))
+        };
+        while let Some(shorter) = unwrapped(&name) {
+            name = shorter;
         }
     }
     name

@@ -87,7 +87,7 @@ pub fn describe(plan: &Plan) -> Option<String> {
                 schema.fields()[inputs..].iter().map(|field| name(field.name())).join(", ")
             )
         }
-        "Nominate" => "Hold the groups, and name the greatest".to_owned(),
+        "Nominate" => "Hold the groups, and name the leading ones".to_owned(),
         "Contenders" => "Release the groups that can be among the first".to_owned(),
         "Replay" => "Evaluate once for all references".to_owned(),
         "CrossJoinExec" => "Cross join".to_owned(),

@@ -11,6 +11,7 @@ use wingmate_flight_proto::plan::shape::{self, Monotone};
 use wingmate_flight_proto::plan::{Ranking, operator};
 use wingmate_flight_proto::semantics::with_sorted_sets;
 
+use super::early_states::below_joins;
 use super::groups::{estimated_groups, estimated_listed_values};
 use super::stage::{one_partition, partitions};
 use super::{Placed, PlacedScan, Placer, Plan, Site, about, in_required_order, with_inputs};
@@ -38,6 +39,10 @@ impl Placer<'_> {
 
         let input = self.place(first.input())?;
         let mut input = self.on_one_node_if_copied(input)?;
+        // The codec loses grouping sets that have no key at all.
+        if first.group_expr().has_grouping_set() && first.group_expr().is_empty() {
+            input = Placed::single(self.gather(input, None, None)?);
+        }
         let ordered = first.aggr_expr().iter().any(|call| !call.order_bys().is_empty());
         if ordered {
             input.plan = in_required_order(first_plan, 0, input.plan)?;
@@ -46,10 +51,13 @@ impl Placer<'_> {
         let plain_keys =
             first.group_expr().input_exprs().into_iter().filter(|_| first.group_expr().is_single());
         let key_columns = Vec::from_iter(plain_keys.map(|key| shape::column(&key)));
-        let mut partial = Placed {
-            plan: with_inputs(first_plan, vec![input.plan])?,
-            site: input.site.through(&key_columns),
+        let nodes = input.site.nodes().filter(|_| !is_scan(first.input()));
+        let early = nodes.and_then(|nodes| below_joins(first, &input.plan, nodes.len()));
+        let plan = match early {
+            Some(states) => finishing(last, AggregateMode::PartialReduce, states)?,
+            None => with_sorted_sets(with_inputs(first_plan, vec![input.plan])?)?,
         };
+        let mut partial = Placed { plan, site: input.site.through(&key_columns) };
 
         let is_fused = first.group_expr().is_single() && !ordered && is_scan(first.input());
         let finish = |mode, input| finishing(last, mode, input);

@@ -14,7 +14,7 @@ use wingmate_flight_proto::plan::shape::{self, widened_column};
 use super::keys::{Keys, Scheme};
 use super::stage::one_partition;
 use super::{
-    Placed, Placer, Plan, Site, about, estimated_rows, large_join, projected, with_inputs,
+    Placed, Placer, Plan, Site, about, estimated_rows, large_join, one_row, projected, with_inputs,
 };
 
 /// Every node keeps a broadcast side in memory, so a larger one is shuffled even if that moves more.
@@ -229,7 +229,11 @@ impl Placer<'_> {
         let build_bytes = join.bytes[LEFT] / left.site.nodes().map_or(1, BTreeSet::len) as f64;
         let inputs = [one_partition(left.plan), right.plan];
         let Some(hash_join) = join.plan.downcast_ref::<HashJoinExec>() else {
-            return Ok(Placed { plan: with_inputs(join.plan, inputs.into())?, site });
+            let filter = one_row::as_filter(join.plan, &inputs);
+            return Ok(Placed {
+                plan: filter.map_or_else(|| with_inputs(join.plan, inputs.into()), Ok)?,
+                site,
+            });
         };
         if !hash_join.null_aware && !large_join::fits(build_bytes, self.members) {
             return Ok(Placed { plan: large_join::by_sorting(hash_join, inputs)?, site });

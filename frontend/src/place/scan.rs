@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
+use datafusion::common::Statistics;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::physical_plan::empty::EmptyExec;
 use datafusion_distributed::{DistributedLeafExec, NetworkBoundaryExt};
@@ -35,6 +36,10 @@ pub struct PlacedScan {
 
 impl Operator for PlacedScan {
     const NAME: &str = "PlacedScan";
+
+    fn statistics(&self) -> Option<Statistics> {
+        self.access.statistics()
+    }
 }
 
 impl PlacedScan {

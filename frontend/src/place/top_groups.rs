@@ -70,7 +70,7 @@ impl Placer<'_> {
         let ranking = Ranking { id: self.stages.len(), ..ranking };
         let (schema, threads) = (states.plan.schema(), partitions(&states.plan));
         let nominees = Placed { plan: Nominate(ranking).over(states.plan), ..states };
-        let reason = "each datanode's greatest groups show which others can be left out".to_owned();
+        let reason = "each datanode's leading groups show which others can be left out".to_owned();
         Ok(Placed {
             plan: Node::plan(
                 Contenders(ranking),

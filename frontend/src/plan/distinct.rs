@@ -24,7 +24,8 @@ pub const REPLACES: &str = "single_distinct_aggregation_to_group_by";
 
 const MAX_HASHED_PAIRS: f64 = (1 << 21) as f64;
 /// One thread unites all of a group's sorted sets, so with few groups they must not be larger.
-const MAX_SORTED_PAIRS_PER_GROUP: f64 = (1 << 22) as f64;
+const MAX_INTEGER_BYTES_PER_GROUP: f64 = (64 << 20) as f64;
+const MAX_TEXT_BYTES_PER_GROUP: f64 = (16 << 20) as f64;
 /// Arrow's offsets end at twice this.
 const MAX_SORTED_BYTES: f64 = (1 << 30) as f64;
 /// Sorted sets are held this many times over while they are sent and united.
@@ -43,10 +44,14 @@ impl GroupManyDistinctValues {
         let pairs = input.groups(aggregate.group_expr.iter().chain([value]));
         let Ok(data_type) = value.get_type(aggregate.input.schema()) else { return true };
         let is_sorted = call.func.name() == "count" && has_sorted_sets(&data_type);
+        let group_bytes = if data_type.is_primitive() {
+            MAX_INTEGER_BYTES_PER_GROUP
+        } else {
+            MAX_TEXT_BYTES_PER_GROUP
+        };
         let (max_pairs, bytes_per_pair) = match stored_width(&aggregate.input, value) {
             Some(width) if is_sorted => (
-                (MAX_SORTED_PAIRS_PER_GROUP * input.groups(&aggregate.group_expr))
-                    .min(MAX_SORTED_BYTES / width),
+                (group_bytes * input.groups(&aggregate.group_expr)).min(MAX_SORTED_BYTES) / width,
                 SORTING_BYTES_PER_PAIR + SORTED_COPIES * width,
             ),
             _ => (MAX_HASHED_PAIRS, if data_type.is_primitive() { 256.0 } else { 2048.0 }),

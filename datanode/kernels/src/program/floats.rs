@@ -140,6 +140,16 @@ impl Program {
         }
     }
 
+    /// With zero in place of minus zero.
+    pub fn with_one_zero(&mut self, value: Float) -> Float {
+        let zero = self.float_constant(0.0);
+        if self.fraction(value).is_some() {
+            value
+        } else {
+            self.float_op(FloatOp::Add, value, zero)
+        }
+    }
+
     pub fn function(&mut self, function: Function, value: Float) -> Float {
         self.float(Op::Function(function, value.0))
     }

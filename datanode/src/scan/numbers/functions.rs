@@ -10,7 +10,7 @@ use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use wingmate_flight_proto::plan::shape;
 use wingmate_kernels::{FloatOp, Function, Rounding};
 
-use super::{Number, Numbers, Value};
+use super::{Number, Numbers, Value, is_shallow};
 
 /// How a call rounds a double: the way, what is rounded to a whole number, and what that is then divided by.
 pub fn rounding(expr: &PhysicalExprRef) -> Option<(Rounding, PhysicalExprRef, f64)> {
@@ -77,7 +77,7 @@ impl Numbers<'_> {
             {
                 self.of(&binary(base, Operator::Multiply, base))
             }
-            (name @ ("greatest" | "least"), [a, b]) => {
+            (name @ ("greatest" | "least"), [a, b]) if is_shallow(expr) => {
                 let beats = binary(a, if name == "least" { Operator::Lt } else { Operator::Gt }, b);
                 let is_alone: PhysicalExprRef = Arc::new(IsNullExpr::new(Arc::clone(b)));
                 let first = vec![(binary(&is_alone, Operator::Or, &beats), Arc::clone(a))];
