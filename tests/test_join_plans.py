@@ -106,3 +106,22 @@ def test_analyze_is_accepted_and_not_needed(db):
     db.execute("ANALYZE small")
     db.execute("ANALYZE ranged")
     assert db.explain(query).lines[-4:] == before.lines[-4:]
+
+
+@pytest.mark.parametrize("dimension", ["reference", "small"])
+@pytest.mark.parametrize(("key", "is_early"), [("a.digit", True), ("a.id % 10", False)])
+def test_a_table_with_few_join_keys_is_aggregated_below_the_join(db, dimension, key, is_early):
+    query = f"""
+        SELECT b.mirror / 5, count(*), sum(a.id) FROM ranged a JOIN {dimension} b ON {key} = b.id
+        GROUP BY 1 ORDER BY 1
+    """
+    below_join = "\n".join(db.explain(query).lines).split("join")[-1]
+    assert ("Partial aggregate" in below_join) == is_early
+    sums = [sum(n for n in range(ROWS) if (9 - n % 10) // 5 == half) for half in (0, 1)]
+    assert db.rows(query) == [(0, ROWS // 2, sums[0]), (1, ROWS // 2, sums[1])]
+
+
+def test_a_subquery_s_value_prunes_segments(db):
+    query = "SELECT count(*) FROM ranged WHERE id > (SELECT max(id) - 5 FROM ranged)"
+    assert db.analyze(query).mentions("segments pruned: 2")
+    assert db.value(query) == 5

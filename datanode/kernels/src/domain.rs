@@ -11,6 +11,7 @@ use arrow::compute::take;
 use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 
+use crate::Fractions;
 use crate::simd::prefetch;
 
 /// The meaning of the codes `0..=last`.
@@ -26,9 +27,11 @@ pub struct Domain {
 #[derive(Clone, Debug)]
 pub enum Values {
     /// `base + step * code`: booleans, integers, decimals, dates and times.
-    Steps { base: i128, step: u64 },
-    /// `(base + step * code) / denominator`: doubles that were written with a few decimals.
-    Fractions { base: i64, step: i64, denominator: f64 },
+    Steps {
+        base: i128,
+        step: u64,
+    },
+    Fractions(Fractions),
     /// See [`float_code`].
     Floats,
     /// The entry at the code's position. Entries are distinct and ascending.
@@ -44,10 +47,7 @@ impl PartialEq for Values {
             (Self::Steps { base, step }, Self::Steps { base: b, step: s }) => {
                 (base, step) == (b, s)
             }
-            (
-                Self::Fractions { base, step, denominator },
-                Self::Fractions { base: b, step: s, denominator: d },
-            ) => (base, step, denominator) == (b, s, d),
+            (Self::Fractions(a), Self::Fractions(b)) => a == b,
             (Self::Floats, Self::Floats) => true,
             (Self::Dictionary(a), Self::Dictionary(b)) => Arc::ptr_eq(a, b) || a == b,
             (Self::Unordered(a), Self::Unordered(b)) => Arc::ptr_eq(a, b),
@@ -98,10 +98,10 @@ impl Domain {
                 Arc::new(Float32Array::new(floats().map(|value| value as f32).collect(), nulls()))
             }
             (Values::Floats, _) => Arc::new(Float64Array::new(floats().collect(), nulls())),
-            (&Values::Fractions { base, step, denominator }, _) => {
-                let value = |&code: &u64| (base + step * code as i64) as f64 / denominator;
-                Arc::new(Float64Array::new(codes.iter().map(value).collect(), nulls()))
-            }
+            (Values::Fractions(fractions), _) => Arc::new(Float64Array::new(
+                codes.iter().map(|&code| fractions.value(code)).collect(),
+                nulls(),
+            )),
             (&Values::Steps { base, step }, data_type) => {
                 let value =
                     |code: u64| base.wrapping_add((u128::from(code) * u128::from(step)) as i128);
@@ -121,7 +121,7 @@ impl Domain {
         match &self.values {
             _ if self.last >= limit as u64 => None,
             Values::Dictionary(entries) => Some(Arc::clone(entries)),
-            Values::Steps { .. } | Values::Fractions { .. } => {
+            Values::Steps { .. } | Values::Fractions(_) => {
                 self.decode((0..=self.last).collect()).ok()
             }
             Values::Floats | Values::Unordered(_) => None,
@@ -133,7 +133,7 @@ impl Domain {
             Values::Dictionary(entries) | Values::Unordered(entries) => {
                 entries.get_array_memory_size()
             }
-            Values::Steps { .. } | Values::Fractions { .. } | Values::Floats => 0,
+            Values::Steps { .. } | Values::Fractions(_) | Values::Floats => 0,
         }
     }
 }

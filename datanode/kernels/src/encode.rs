@@ -3,28 +3,24 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
-use arrow::datatypes::{ArrowNativeType, DataType, Float64Type};
+use arrow::array::{Array, ArrayRef, AsArray, Decimal64Array};
+use arrow::datatypes::{ArrowNativeType, DataType};
 use arrow::error::ArrowError;
 
 use crate::column::extremes;
 use crate::dictionary::Dictionary;
 use crate::domain::each_integer_type;
 use crate::simd::vectorized;
-use crate::{BLOCK_ROWS, Column, Domain, MAX_NUMERATOR, Values, float_code};
+use crate::{BLOCK_ROWS, Column, Domain, Values, float_code, fractions};
 
 /// A dictionary of numbers pays only while its codes are much narrower than the numbers.
 const MAX_NUMBER_ENTRIES: usize = u16::MAX as usize;
-
-const DENOMINATORS: [f64; 7] = [1.0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6];
-/// Fewer doubles are left as they are, so that a small table's sums round as its users expect.
-const MIN_FRACTIONS: usize = 1024;
 
 impl Column {
     /// Encodes an array of any type. It must have fewer than 2^32 rows.
     pub fn encode(array: &ArrayRef) -> Result<Self, ArrowError> {
         let data_type = array.data_type();
-        if let Some(fractions) = fractions(array) {
+        if let Some(fractions) = fractions::encode(array) {
             return match fractions.domain().last > u16::MAX.into() {
                 true => fractions.with_dictionary(u8::MAX.into()),
                 false => Ok(fractions),
@@ -59,6 +55,13 @@ impl Column {
         })
     }
 
+    /// The column that their 128-bit form would give, for half the work.
+    pub fn encode_decimals(decimals: &Decimal64Array) -> Option<Self> {
+        let mut column = integers(&(Arc::new(decimals.clone()) as ArrayRef), decimals.values())?;
+        column.domain.data_type = DataType::Decimal128(decimals.precision(), decimals.scale());
+        Some(column)
+    }
+
     /// Whether the values are identifiers too far apart to index an array, as they can once they
     /// have a dictionary. Amounts and times are computed with, which wants offsets.
     pub fn is_scattered(&self) -> bool {
@@ -75,7 +78,7 @@ fn domain(array: &ArrayRef, values: Values, last: u64) -> Domain {
     Domain { data_type: array.data_type().clone(), values, nullable: array.null_count() > 0, last }
 }
 
-fn integers<N: ArrowNativeType + Ord + Into<i128>>(
+pub(crate) fn integers<N: ArrowNativeType + Ord + Into<i128>>(
     array: &ArrayRef,
     values: &[N],
 ) -> Option<Column> {
@@ -99,45 +102,6 @@ fn integers<N: ArrowNativeType + Ord + Into<i128>>(
     Some(Column::new(domain, &values, nulls, move |value| {
         first_code + step.quotient(offset(value))
     }))
-}
-
-/// `None` unless every value is the double nearest to a short decimal, in a narrow range.
-fn fractions(array: &ArrayRef) -> Option<Column> {
-    let floats =
-        array.as_primitive_opt::<Float64Type>().filter(|_| array.len() >= MIN_FRACTIONS)?;
-    let mut values = Cow::from(&**floats.values());
-    if let Some(nulls) = array.nulls() {
-        (!nulls.inner()).set_indices().for_each(|row| values.to_mut()[row] = 0.0);
-    }
-    let mut numerators = Vec::with_capacity(values.len());
-    let denominator = DENOMINATORS.into_iter().find(|&denominator| {
-        numerators.clear();
-        values.chunks(BLOCK_ROWS).all(|block| {
-            let start = numerators.len();
-            numerators.resize(start + block.len(), 0);
-            scale_exactly(block, denominator, &mut numerators[start..])
-        })
-    })?;
-    let mut column = integers(array, &numerators)?;
-    let Values::Steps { base, step } = column.domain.values else { return None };
-    column.domain.values = Values::Fractions { base: base as i64, step: step as i64, denominator };
-    (column.domain.last <= u32::MAX.into()).then_some(column)
-}
-
-/// Whether each of the `numerators`, divided by `denominator`, gives its value back bit for bit.
-fn scale_exactly(values: &[f64], denominator: f64, numerators: &mut [i64]) -> bool {
-    // Adding this rounds a double, and leaves the integer in its low bits.
-    const ROUNDER: f64 = (3u64 << 51) as f64;
-    vectorized!(_ => {
-        let mut exact = true;
-        for (&value, numerator) in values.iter().zip(&mut *numerators) {
-            let shifted = value * denominator + ROUNDER;
-            let whole = shifted - ROUNDER;
-            *numerator = shifted.to_bits().wrapping_sub(ROUNDER.to_bits()) as i64;
-            exact &= ((whole / denominator).to_bits() == value.to_bits()) & (whole.abs() < MAX_NUMERATOR as f64);
-        }
-        exact
-    })
 }
 
 fn floats<F: Copy + Into<f64>>(array: &ArrayRef, values: &[F]) -> Column {

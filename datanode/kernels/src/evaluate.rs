@@ -132,6 +132,12 @@ impl<'a> Evaluator<'a> {
                     each_width!(Codes, &mut out, out => overwrite(flags, lanes, then, out))
                 })
             }
+            Op::CloseGap(codes, gap) => {
+                self.compute(codes);
+                each_width!(Lanes, self.lanes(codes), lanes => {
+                    each_width!(Codes, &mut out, out => close_gap(lanes, gap, out))
+                })
+            }
             Op::Filled(value, filler) => {
                 self.compute(value.node);
                 each_width!(Lanes, self.lanes(value.node), lanes => {
@@ -387,6 +393,13 @@ fn round<O: Lane>(floats: &[u64], rounding: Rounding, low: f64, last: u64, out: 
     each_rounding!(rounding, ROUNDING => {
         for_each_row(floats, out, move |bits, out| *out = code(ROUNDING, bits))
     })
+}
+
+fn close_gap<I: Lane, O: Lane>(lanes: &[I], gap: u64, out: &mut [O]) {
+    let gap = I::wrap(gap);
+    for_each_row(lanes, out, move |code, out| {
+        *out = O::wrap(code.sub_wrapping(I::wrap((code > gap).into())).into())
+    });
 }
 
 fn fill_nulls<I: Lane, O: Lane>(lanes: &[I], value: Int, filler: u64, out: &mut [O]) {

@@ -1,7 +1,8 @@
 //! Narrows a mask to the rows whose codes are in a set.
 
 use arrow::buffer::BooleanBuffer;
-use fearless_simd::prelude::*;
+use arrow::util::bit_util::get_bit;
+use fearless_simd::{prelude::*, u8x64};
 
 use crate::column::bounds;
 use crate::evaluate::Evaluator;
@@ -20,6 +21,7 @@ pub struct CodeSet {
 const MAX_COMPARED_BYTES: usize = 32;
 /// The largest code for which membership is a lookup in a table, not a binary search.
 const MAX_TABLE_CODE: u64 = 1 << 22;
+const MAX_BYTE_TABLE: usize = 1 << 16;
 
 impl CodeSet {
     /// From half-open ranges in ascending order, which may be empty or touch.
@@ -108,7 +110,13 @@ impl Column {
         if table.set_slices().nth(MAX_COMPARED_BYTES).is_none() {
             return self.keep(&CodeSet::from_table(table), mask);
         }
-        self.keep_tested((0, u64::MAX), mask, |code| table.value(code as usize));
+        // Bytes are faster to look up, while they are few enough to stay in the CPU's caches.
+        if table.len() <= MAX_BYTE_TABLE.min(mask.count()) {
+            let table = Vec::from_iter(table);
+            return self.keep_tested((0, u64::MAX), mask, |code| table[code as usize]);
+        }
+        let (bits, offset) = (table.values(), table.offset());
+        self.keep_tested((0, u64::MAX), mask, |code| get_bit(bits, offset + code as usize));
     }
 }
 
@@ -122,7 +130,8 @@ impl Column {
         let (mut ranks, mut nth) = (Vec::new(), None);
         for (block, &(low, high)) in blocks {
             let range = (low.max(wanted.0), high.min(wanted.1));
-            if range.0 > range.1 || nth == Some(if greatest { high } else { low }) {
+            let cannot_raise = range.0 > range.1 || nth == Some(if greatest { high } else { low });
+            if cannot_raise || is_clear(mask.block(block)) {
                 continue;
             }
             let mut words = mask.block(block).to_vec();
@@ -253,19 +262,24 @@ pub(crate) fn in_range<S: Simd, L: Lane>(simd: S, rows: &[L; 64], low: u64, high
 }
 
 fn keep_each<L: Lane>(lanes: &[L], words: &mut [u64], test: impl Fn(u64) -> bool) {
-    vectorized!(_ => {
+    // With more of a word's rows than this, testing all beats finding each.
+    const MAX_PICKED_ROWS: u32 = 24;
+    vectorized!(simd => {
         for (word, rows) in words.iter_mut().zip(lanes.as_chunks::<64>().0) {
-            let mut kept = 0;
-            if *word == u64::MAX {
-                for (bit, &code) in rows.iter().enumerate() {
-                    kept |= u64::from(test(code.into())) << bit;
+            prefetch_next_block(rows);
+            if word.count_ones() > MAX_PICKED_ROWS {
+                let mut flags = [0; 64];
+                for (flag, &code) in flags.iter_mut().zip(rows) {
+                    *flag = u8::from(test(code.into()));
                 }
+                *word &= u8x64::from_slice(simd, &flags).simd_eq(1).to_bitmask();
             } else {
+                let mut kept = 0;
                 for bit in set_bits(*word) {
                     kept |= u64::from(test(rows[bit % 64].into())) << bit;
                 }
+                *word = kept;
             }
-            *word = kept;
         }
     })
 }

@@ -25,6 +25,8 @@ pub struct KeySet {
 const FREE_BITMAP_BITS: u128 = 1 << 23;
 /// With three bits set in one word, about one other key in a hundred passes.
 const BLOOM_BITS_PER_KEY: usize = 16;
+/// With this many rows for each code, the codes are tested instead.
+const ROWS_PER_LISTED_CODE: usize = 8;
 
 impl KeySet {
     /// `None` unless the arrays hold integers, decimals, dates, timestamps or text.
@@ -80,6 +82,12 @@ impl KeySet {
                 };
                 let start = base.wrapping_sub(self.min) as u64;
                 let test = |code: u64| self.holds(code.wrapping_mul(step).wrapping_add(start));
+                if (domain.last as usize) < mask.count() / ROWS_PER_LISTED_CODE {
+                    let table = BooleanBuffer::collect_bool(domain.last as usize + 1, |code| {
+                        test(code as u64)
+                    });
+                    return column.keep_entries(&table, mask);
+                }
                 column.keep_tested((code(self.min), code(self.max)), mask, test);
             }
             Values::Dictionary(entries) => {
@@ -90,7 +98,7 @@ impl KeySet {
                     column.keep_entries(&table, mask);
                 }
             }
-            Values::Fractions { .. } | Values::Floats | Values::Unordered(_) => {}
+            Values::Fractions(_) | Values::Floats | Values::Unordered(_) => {}
         }
     }
 }

@@ -10,6 +10,7 @@ mod domain;
 mod encode;
 mod evaluate;
 mod filter;
+mod fractions;
 mod group_table;
 mod hash_slots;
 mod key_index;
@@ -28,6 +29,7 @@ pub use dictionary::Recoded;
 pub use domain::{Domain, Values, float_code, float_from_code};
 pub use evaluate::digits;
 pub use filter::CodeSet;
+pub use fractions::Fractions;
 pub use group_table::{GroupTable, Measure, Slots};
 pub use key_index::KeyIndex;
 pub use key_set::KeySet;
@@ -39,9 +41,6 @@ pub use simd::SimdLevel;
 /// Rows that share one pair of bounds and are computed together. A block's intermediate values
 /// stay in the CPU's first two caches, and its fixed cost is spread over enough rows to vanish.
 pub const BLOCK_ROWS: usize = 4096;
-
-/// The numerators of [`Values::Fractions`] are smaller than this in magnitude.
-pub const MAX_NUMERATOR: i64 = 1 << 48;
 
 /// Mask words in a block.
 const BLOCK_WORDS: usize = BLOCK_ROWS / 64;

@@ -50,6 +50,8 @@ pub(crate) enum Op {
         then: Int,
         otherwise: Int,
     },
+    /// The node's codes, with those above the constant one less.
+    CloseGap(usize, u64),
     /// Of a column's codes, with the constant in place of NULL.
     Filled(Int, u64),
     /// The code of the table's row that the node's code names.
@@ -77,6 +79,7 @@ impl Op {
             Self::Select { flags, then, otherwise } => [flags, then.node, otherwise.node],
             Self::Float(_, a, b) | Self::Compare(a, b) => [a, b, 0],
             Self::Lookup(a, _)
+            | Self::CloseGap(a, _)
             | Self::CodeToFloat(a)
             | Self::FloatToCode(a)
             | Self::Function(_, a)
@@ -274,8 +277,11 @@ impl Program {
 
     /// Whether `node` reads a column, and `mask` is that column's rows that are not NULL.
     fn is_validity(&self, mask: &Arc<Mask>, node: usize) -> bool {
-        matches!(&self.nodes[node].op, Op::Codes(column)
-            if column.0.valid().is_some_and(|valid| Arc::ptr_eq(valid, mask)))
+        match &self.nodes[node].op {
+            Op::Codes(column) => column.0.valid().is_some_and(|valid| Arc::ptr_eq(valid, mask)),
+            &Op::CloseGap(codes, _) => self.is_validity(mask, codes),
+            _ => false,
+        }
     }
 
     /// `value`'s code in a domain of steps, if that holds every value it can have.

@@ -7,7 +7,7 @@ use datafusion::physical_expr::PhysicalExprRef;
 use wingmate_flight_proto::file::Bounds;
 use wingmate_flight_proto::plan::shape;
 use wingmate_flight_proto::value::{Value as Point, integer_range, values};
-use wingmate_kernels::{Column, Domain, Int, MAX_NUMERATOR, Mask, Values};
+use wingmate_kernels::{Column, Domain, Fractions, Int, Mask, Values};
 
 use crate::scan::{Number, Numbers, Segment, Value, evaluate};
 
@@ -154,9 +154,9 @@ impl Coded {
 
     fn fraction(numbers: &Numbers, number: &Number) -> Option<Self> {
         let (numerator, denominator) = numbers.program.fraction(number.float()?)?;
-        let values = Values::Fractions { base: -MAX_NUMERATOR, step: 1, denominator };
-        let last = 2 * MAX_NUMERATOR as u64;
-        let codes = numerator.affine(1, MAX_NUMERATOR.into())?;
+        let base = -Fractions::MAX_NUMERATOR;
+        let values = Values::Fractions(Fractions { base, step: 1, denominator, minus_zero: None });
+        let (codes, last) = (numerator.affine(1, (-base).into())?, 2 * base.unsigned_abs());
         let domain = Domain { data_type: DataType::Float64, values, nullable: false, last };
         (codes.bounds().0 >= 0 && codes.bounds().1 <= last.into())
             .then(|| Self::new(domain, codes, number.valid.clone()))

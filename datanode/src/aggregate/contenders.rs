@@ -10,8 +10,9 @@ use arrow::array::{
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{cast, concat_batches, filter_record_batch, take, take_arrays};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type, SchemaRef};
+use arrow::util::bit_util::{get_bit, set_bit};
+use datafusion::common::Result;
 use datafusion::common::hash_utils::{RandomState, create_hashes};
-use datafusion::common::{HashSet, Result};
 use datafusion::execution::memory_pool::MemoryReservation;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
@@ -32,7 +33,7 @@ const STATES_PER_NOMINEE: usize = 64;
 const MIN_NOMINEES: usize = 1 << 10;
 const MAX_NOMINEES: usize = 1 << 15;
 /// Joining and indexing the nominees takes this many times their size.
-const ELECTION_COPIES: usize = 5;
+const ELECTION_COPIES: usize = 12;
 /// Amounts are compared as doubles. This covers their rounding, on the side of keeping a group.
 const ROUNDING: f64 = 1e-9;
 
@@ -202,7 +203,7 @@ pub struct Electing {
     ranking: Ranking,
     held: Arc<HeldStates>,
     /// The hashes of the contenders' keys; `None` if any group may be one.
-    contenders: OnceCell<Option<HashSet<u64>>>,
+    contenders: OnceCell<Option<Hashes>>,
 }
 
 impl Electing {
@@ -216,7 +217,7 @@ impl Electing {
         &self,
         input: Arc<dyn ExecutionPlan>,
         context: Arc<TaskContext>,
-    ) -> Result<Option<HashSet<u64>>> {
+    ) -> Result<Option<Hashes>> {
         let memory = reservation::<Self>(&context);
         let (schema, mut nominees) = (input.schema(), Some(Vec::new()));
         // To its end in any case, as only then are this datanode's own states held.
@@ -235,7 +236,7 @@ impl Electing {
         let Some(Some(contenders)) = self.contenders.get() else { return Ok(states) };
         let hashes = hashes(&states.columns()[..self.ranking.keys])?;
         let kept =
-            BooleanBuffer::collect_bool(hashes.len(), |row| contenders.contains(&hashes[row]));
+            BooleanBuffer::collect_bool(hashes.len(), |row| contenders.may_have(hashes[row]));
         Ok(filter_record_batch(&states, &BooleanArray::from(kept))?)
     }
 }
@@ -262,7 +263,7 @@ impl Operator for Electing {
     }
 }
 
-fn contenders(ranking: Ranking, nominees: &RecordBatch) -> Result<Option<HashSet<u64>>> {
+fn contenders(ranking: Ranking, nominees: &RecordBatch) -> Result<Option<Hashes>> {
     let (keys, rows) = (&nominees.columns()[..ranking.keys], nominees.num_rows());
     let [amounts, excesses] =
         [0, 1].map(|at| nominees.column(ranking.keys + at).as_primitive::<Float64Type>());
@@ -290,7 +291,28 @@ fn contenders(ranking: Ranking, nominees: &RecordBatch) -> Result<Option<HashSet
     let last = *least.select_nth_unstable_by(ranking.groups - 1, |a, b| b.total_cmp(a)).1;
     let bar = last - last.abs() * ROUNDING;
     let reaching = hashes(keys)?.into_iter().zip(numbers).filter(|&(_, group)| most[group] >= bar);
-    Ok((unseen < bar && bar.is_finite()).then(|| reaching.map(|(hash, _)| hash).collect()))
+    Ok((unseen < bar && bar.is_finite())
+        .then(|| Hashes::new(reaching.map(|(hash, _)| hash).collect())))
+}
+
+/// A bit for the low part of each hash. About one other in a thousand has it too.
+#[derive(Debug)]
+struct Hashes(Vec<u8>);
+
+impl Hashes {
+    const BYTES_PER_HASH: usize = 128;
+
+    fn new(hashes: Vec<u64>) -> Self {
+        let mut bits =
+            vec![0; (hashes.len() * Self::BYTES_PER_HASH).next_power_of_two().max(1 << 14)];
+        let last = 8 * bits.len() - 1;
+        hashes.into_iter().for_each(|hash| set_bit(&mut bits, hash as usize & last));
+        Self(bits)
+    }
+
+    fn may_have(&self, hash: u64) -> bool {
+        get_bit(&self.0, hash as usize & (8 * self.0.len() - 1))
+    }
 }
 
 /// The same on every datanode.

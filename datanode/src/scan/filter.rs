@@ -104,10 +104,9 @@ pub fn code_set(domain: &Domain, set: &ValueSet) -> CodeSet {
         (&Value::Int(int), &Values::Steps { base, step }) => {
             (int.max(base).abs_diff(base).div_ceil(step.into())).clamp(first, end)
         }
-        (&Value::Int(rank), &Values::Fractions { base, step, denominator }) => {
-            let value = |code: usize| (base + step * code as i64) as f64 / denominator;
-            (partition_point(end as usize, |code| float_rank(value(code)) < rank) as u128)
-                .max(first)
+        (&Value::Int(rank), Values::Fractions(fractions)) => {
+            let is_less = |code: usize| float_rank(fractions.value(code as u64)) < rank;
+            (partition_point(end as usize, is_less) as u128).max(first)
         }
         (Value::Int(0), Values::Floats) => float_code(-0.0).into(),
         (&Value::Int(rank), Values::Floats) if rank <= float_rank(f64::NAN) => {

@@ -23,7 +23,7 @@ use wingmate_flight_proto::semantics::Scalar;
 use wingmate_flight_proto::value::{self, float_of_rank, integer_range};
 use wingmate_kernels::{Column, Domain, Float, FloatOp, Int, Mask, Program, Values};
 
-use super::{Segment, filter};
+use super::{Segment, columns_of, filter};
 
 #[derive(Clone, Copy)]
 pub enum Value {
@@ -167,9 +167,8 @@ impl<'a> Numbers<'a> {
     fn decoded(&mut self, codes: Int, domain: &Domain) -> Option<Value> {
         match domain.values {
             Values::Steps { base, step } => codes.affine(step.into(), base).map(Value::Int),
-            Values::Fractions { base, step, denominator } => {
-                let numerator = codes.affine(step.into(), base.into())?;
-                self.program.int_to_float(numerator, denominator).map(Value::Float)
+            Values::Fractions(fractions) => {
+                self.program.fractions_to_float(codes, fractions).map(Value::Float)
             }
             Values::Floats => Some(Value::Float(self.program.code_to_float(codes))),
             Values::Dictionary(_) | Values::Unordered(_) => None,
@@ -268,12 +267,21 @@ impl<'a> Numbers<'a> {
             Operator::Divide => FloatOp::Divide,
             _ => return None,
         };
-        if *data_type != DataType::Float64 {
+        if *data_type != DataType::Float64
+            || (op == FloatOp::Divide && self.loses_sign(binary.right()))
+        {
             return None;
         }
         let (left, right) = (self.of(binary.left())?, self.of(binary.right())?);
         let value = Value::Float(self.program.float_op(op, left.float()?, right.float()?));
         Some(Number { value, valid: Self::both(left.valid, right.valid) })
+    }
+
+    /// Whether it may be minus zero where the kernels have zero. Only a divisor would show that.
+    fn loses_sign(&self, expr: &PhysicalExprRef) -> bool {
+        let has_minus_zero = |column| matches!(self.segment.column(column).domain().values, Values::Fractions(fractions) if fractions.minus_zero.is_some());
+        !matches!(scalar_call(expr), Some((Scalar::Canonical, _)))
+            && columns_of(expr).into_iter().any(has_minus_zero)
     }
 
     /// By a positive constant. SQL rounds toward zero and the kernels down, so not below zero.

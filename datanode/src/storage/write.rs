@@ -1,12 +1,13 @@
 //! Turns a stream of rows into sorted, durable files, one or more for each cell.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow_flight::FlightData;
 use datafusion::common::runtime::SpawnedTask;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryPool, MemoryReservation};
 use futures::{Stream, StreamExt, TryStreamExt, future};
-use tokio::sync::SetOnce;
+use tokio::sync::{Mutex, OwnedMutexGuard, SetOnce};
 use tonic::Status;
 use wingmate_flight_proto::file::Object;
 use wingmate_flight_proto::memory::ProcessMemory;
@@ -38,35 +39,48 @@ impl Storage {
         let mut files = Uncommitted::new(self, &write);
         let pool: Arc<dyn MemoryPool> = memory.task();
 
-        // One run is written while the next arrives.
-        let mut writing: Option<SpawnedTask<Result<Uncommitted>>> = None;
+        // One run is stored while the next is encoded, and a third arrives.
+        let (mut writing, encoder) =
+            (VecDeque::<SpawnedTask<Result<Uncommitted>>>::new(), Arc::new(Mutex::new(())));
         loop {
             let held = MemoryConsumer::new("a write").with_can_spill(true).register(&pool);
             let (run, is_last) = runs.next(&held).await?;
             if is_last && !ended.initialized() {
                 bail!(Unavailable, "the write was abandoned");
             }
-            if let Some(previous) = writing.take() {
-                files.files.append(&mut previous.await??.files);
+            for earlier in
+                Vec::from_iter(writing.drain(..writing.len().saturating_sub(run.is_some().into())))
+            {
+                files.files.append(&mut earlier.await??.files);
             }
             let Some(run) = run else { return Ok(std::mem::take(&mut files.files)) };
-            writing =
-                Some(SpawnedTask::spawn(Arc::clone(self).write_run(Arc::clone(&write), run, held)));
+            let turn = Arc::clone(&encoder).lock_owned().await;
+            writing.push_back(SpawnedTask::spawn(Arc::clone(self).write_run(
+                Arc::clone(&write),
+                run,
+                turn,
+                held,
+            )));
         }
     }
 
+    /// Gives up its `turn` once the last cell is encoded.
     async fn write_run(
         self: Arc<Self>,
         write: Arc<Write>,
         run: Run,
+        turn: OwnedMutexGuard<()>,
         _held: MemoryReservation,
     ) -> Result<Uncommitted> {
         let failed = |cause| error!(Internal, "cannot write a file: {cause}");
         let mut written = Uncommitted::new(&self, &write);
-        for (cell, rows) in self.cache.compute(move || run.into_cells()).await?? {
+        let (mut cells, mut turn) =
+            (self.cache.compute(move || run.into_cells()).await??, Some(turn));
+        while let Some((cell, rows)) = cells.pop_first() {
             let layout = Arc::clone(&write);
             let (info, bytes, segments) =
                 self.cache.compute(move || encode_file(rows, &layout)).await?.map_err(failed)?;
+            turn.take_if(|_| cells.is_empty());
             let file = info.file.id;
             written.files.push(Written { cell, info });
             self.create(Object { begun: write.begun, file }, bytes).await?;

@@ -112,9 +112,9 @@ pub fn segments(random: &mut Rng) -> Vec<RecordBatch> {
             ("x", Arc::new(Float64Array::from_iter(column(5).map(|value| value.map(float))))),
             (
                 "y",
-                Arc::new(Float64Array::from_iter(
-                    column(10).map(|value| value.map(|cents| cents as f64 / 100.0)),
-                )),
+                Arc::new(Float64Array::from_iter(column(10).map(|value| {
+                    value.map(|cents| if cents == 1 { -0.0 } else { cents as f64 / 100.0 })
+                }))),
             ),
             (
                 "s",

@@ -153,7 +153,16 @@ fn number(random: &mut Rng) -> String {
         ),
         9 => pick(
             random,
-            &["y", "y", "y * few", "round(y, 1)", "sqrt(y + 9)", "power(y, 2)", "coalesce(y, x)"],
+            &[
+                "y",
+                "y",
+                "y * few",
+                "few / y",
+                "round(y, 1)",
+                "sqrt(y + 9)",
+                "power(y, 2)",
+                "coalesce(y, x)",
+            ],
         )
         .to_owned(),
         10 => pick(

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Int, MAX_DIVIDEND, Op, Program};
-use crate::{Mask, float_from_code};
+use crate::{Fractions, Mask, float_from_code};
 
 /// Past this many whole numbers, a pass to find a float's true bounds is worth its time.
 const MAX_LOOSE_BUCKETS: f64 = 4096.0;
@@ -130,6 +130,17 @@ impl Program {
             [then, otherwise].map(|Float(node)| Int { node, base: 0, step: 1, last: u64::MAX });
         let flags = self.flags(mask).node;
         self.float(Op::Select { flags, then, otherwise })
+    }
+
+    /// What a node's unscaled codes stand for, except that minus zero is zero.
+    pub fn fractions_to_float(&mut self, mut codes: Int, fractions: Fractions) -> Option<Float> {
+        if let Some(zero) = fractions.minus_zero {
+            codes = self.node(Op::CloseGap(codes.node, zero), codes.last - 1);
+        }
+        self.int_to_float(
+            codes.affine(fractions.step.into(), fractions.base.into())?,
+            fractions.denominator,
+        )
     }
 
     /// The integer and the divisor that a float was made of.
