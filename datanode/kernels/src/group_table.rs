@@ -8,7 +8,7 @@ mod lists;
 mod update;
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
 use lists::{Lists, append_distinct};
 
@@ -176,32 +176,49 @@ impl GroupTable {
     }
 }
 
-/// Reading the totals. Each method takes ascending slots from [`Self::close`].
+/// Reading the totals. Each method takes ascending slots from [`Self::occupied`].
 impl GroupTable {
-    /// Ends the adding of rows, and returns the slots that have some, ascending.
-    pub fn close(&mut self) -> Vec<u32> {
+    /// Ends the adding of rows.
+    pub fn close(&mut self) {
         for place in &mut self.places {
             if let Measure::Listed { .. } = place.measure {
                 place.lists.sort(self.words.len() / self.words_per_group);
             }
         }
-        if let Some(marks) = &self.marks {
-            return marks.clone().pop_front(marks.count());
+    }
+
+    /// The slots that have rows, ascending, about `rows` at a time. Each piece is found only when it
+    /// is asked for, so that its groups are still in the CPU's caches when they are read.
+    pub fn occupied(&self, rows: usize) -> impl Iterator<Item = Vec<u32>> {
+        const STEP: usize = 1024;
+        let (mut marks, mut start) = (self.marks.clone(), 0);
+        let end = self.words.len() / self.words_per_group;
+        std::iter::from_fn(move || {
+            let mut slots = marks.as_mut().map_or_else(Vec::new, |marks| marks.pop_front(rows));
+            while start < end && slots.len() < rows {
+                self.find_occupied(start..end.min(start + STEP), &mut slots);
+                start += STEP;
+            }
+            Some(slots).filter(|slots| !slots.is_empty())
+        })
+    }
+
+    fn find_occupied(&self, among: Range<usize>, slots: &mut Vec<u32>) {
+        let (first, mut count) = (slots.len(), 0);
+        slots.resize(first + among.len(), 0);
+        let (found, words) =
+            (&mut slots[first..], &self.words[among.start * self.words_per_group..]);
+        for (slot, &word) in among.clone().zip(words.iter().step_by(self.words_per_group)) {
+            found[count] = slot as u32;
+            count += usize::from(word != 0);
         }
-        let mut slots = vec![0; self.words.len() / self.words_per_group + 1];
-        let mut count = 0;
-        for (slot, &first) in self.words.iter().step_by(self.words_per_group).enumerate() {
-            slots[count] = slot as u32;
-            count += usize::from(first != 0);
+        slots.truncate(first + count);
+        let overflowed = self.overflowed.range(among).map(|(&slot, _)| slot);
+        let emptied = overflowed.filter(|slot| self.words[slot * self.words_per_group] == 0);
+        slots.extend(emptied.map(|slot| slot as u32));
+        if slots.len() > first + count {
+            slots[first..].sort();
         }
-        slots.truncate(count);
-        let emptied =
-            self.overflowed.keys().filter(|&slot| self.words[slot * self.words_per_group] == 0);
-        slots.extend(emptied.map(|&slot| slot as u32));
-        if slots.len() > count {
-            slots.sort();
-        }
-        slots
     }
 
     pub fn keys(&self, slots: &[u32]) -> Vec<u64> {

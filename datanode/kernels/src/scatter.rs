@@ -103,6 +103,20 @@ impl Cells<'_> {
 
     /// Keeps the greatest `value * step + base`.
     pub(crate) fn max<K: Lane, V: Lane>(self, slots: &[K], values: &[V], scale: (u64, u64)) {
+        // In a table this small a group has many rows, few of which raise it, so the branch is foreseen.
+        if self.words.len() <= 2 * CACHED_WORDS {
+            return self.for_each(
+                slots,
+                values,
+                scale,
+                #[inline(always)]
+                |word, _, value| {
+                    if value > *word {
+                        *word = value
+                    }
+                },
+            );
+        }
         self.for_each(
             slots,
             values,

@@ -111,11 +111,13 @@ impl State {
                     )),
                 ]
             }
-            Self::List { codes: measure, domain, .. } => {
+            Self::List { codes: measure, has_bitmap, domain } => {
                 let DataType::List(item) = fields[0].data_type().clone() else {
                     bail!(Internal, "a state is not the list that was expected")
                 };
-                let mut codes = Vec::new();
+                let mut codes = Vec::with_capacity(
+                    counts.values().iter().sum::<i64>() as usize * usize::from(!has_bitmap),
+                );
                 let offsets = OffsetBuffer::from_lengths(slots.iter().map(|&slot| {
                     let before = codes.len();
                     table.codes(*measure, slot, domain.nullable.into()..=domain.last, &mut codes);

@@ -213,7 +213,9 @@ impl Table {
                 _ => None,
             });
         let mut flushed = Flushed { unique: keys.is_unique(), ..Flushed::default() };
-        for slots in self.groups.close().chunks(BATCH_ROWS) {
+        self.groups.close();
+        for slots in self.groups.occupied(BATCH_ROWS) {
+            let slots = &slots[..];
             let Some((part, shared)) = &shared else {
                 flushed.partial.push(self.batch(slots, &decoded)?);
                 continue;

@@ -28,7 +28,8 @@ pub fn encode_file(
     let (schema, count) = (rows[0].schema(), rows.iter().map(RecordBatch::num_rows).sum::<usize>());
     let (mut writer, mut segments) = (None, Vec::new());
     let mut all_stats = BTreeMap::<_, Vec<ColumnStats>>::new();
-    for batches in divide(rows, count.div_ceil(count.div_ceil(SEGMENT_ROWS))) {
+    let segment_count = count.div_ceil(SEGMENT_ROWS);
+    for batches in divide(rows, count.div_ceil(segment_count)) {
         let (mut columns, mut notes) = (Vec::new(), Vec::new());
         for (position, id) in write.column_ids.iter().enumerate() {
             let array = whole_column(&batches, position)?;
@@ -43,7 +44,12 @@ pub fn encode_file(
         }
         let writer = match &mut writer {
             Some(writer) => writer,
-            none => none.insert(FileWriter::new(schema.fields(), &write.column_ids, &columns)?),
+            none => none.insert(FileWriter::new(
+                schema.fields(),
+                &write.column_ids,
+                &columns,
+                segment_count,
+            )?),
         };
         writer.write_segment(batches, notes)?;
         segments.push(columns);

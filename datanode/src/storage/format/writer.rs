@@ -31,11 +31,12 @@ pub struct FileWriter {
 }
 
 impl FileWriter {
-    /// The columns of the `first` segment choose the encodings of all.
+    /// The columns of the `first` segment choose the encodings of all `segments`.
     pub fn new(
         fields: &[Arc<Field>],
         column_ids: &[ColumnId],
         first: &[Column],
+        segments: usize,
     ) -> Result<Self, Damage> {
         let stored = fields.iter().zip(column_ids).map(|(field, id)| {
             let data_type = if parquet_holds(field.data_type()) {
@@ -56,8 +57,9 @@ impl FileWriter {
             fields.iter().zip(first).fold(properties, |properties, (field, column)| {
                 with_encoding(properties, field.name().as_str().into(), column.domain())
             });
-        let parquet =
-            ArrowWriter::try_new(Vec::new(), Arc::clone(&schema), Some(properties.build()))?;
+        // Room that is never touched costs nothing, unlike growing.
+        let file = Vec::with_capacity(segments * first.iter().map(Column::bytes).sum::<usize>());
+        let parquet = ArrowWriter::try_new(file, Arc::clone(&schema), Some(properties.build()))?;
         Ok(Self { parquet, schema, column_ids: column_ids.to_vec(), segments: Vec::new() })
     }
 
