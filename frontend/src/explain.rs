@@ -6,9 +6,8 @@ mod step;
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use datafusion_distributed::{DistributedLeafExec, NetworkBoundaryExt};
+use datafusion_distributed::NetworkBoundaryExt;
 use itertools::Itertools;
-use wingmate_flight_proto::plan::operator;
 use wingmate_flight_proto::ticket::{ScanReport, TaskReport};
 
 use crate::place::{Distributed, Exchange, PlacedScan, Plan};
@@ -87,9 +86,7 @@ impl Printer<'_> {
     }
 
     fn print(&mut self, plan: &Plan, first: &str, indent: &str) {
-        let scan = plan
-            .downcast_ref::<DistributedLeafExec>()
-            .and_then(|leaf| operator::<PlacedScan>(leaf.original()));
+        let scan = PlacedScan::of(plan);
         let lines = match (plan.as_network_boundary(), scan) {
             (Some(boundary), _) => self.stage(boundary.input_stage().num(), plan),
             (_, Some(scan)) => self.scan(scan),

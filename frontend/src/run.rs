@@ -8,15 +8,15 @@ use arrow::array::RecordBatch;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::physical_plan::{ChildrenPropertiesMode, ExecutionPlan, ReplaceChildrenOptions};
 use datafusion_distributed::{
-    DistributedExec, DistributedExt, DistributedLeafExec, NetworkBoundaryExt, RouteTasksEvent,
-    RouteTasksEventResponse, Stage,
+    DistributedExec, DistributedExt, NetworkBoundaryExt, RouteTasksEvent, RouteTasksEventResponse,
+    Stage,
 };
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use url::Url;
 use uuid::Uuid;
 use wingmate_flight_proto::memory::TaskMemory;
-use wingmate_flight_proto::plan::{operator, restrained};
+use wingmate_flight_proto::plan::restrained;
 use wingmate_flight_proto::transport::Dispatch;
 use wingmate_flight_proto::{Error, Kind, Result, semantics};
 
@@ -158,9 +158,7 @@ fn urls(stage: &RouteTasksEvent, members: &Members) -> Vec<Url> {
         members.nodes.iter().take(stage.task_count).map(|node| node.node.url.clone()),
     );
     let _ = stage.plan.apply(|plan| {
-        let scan = plan
-            .downcast_ref::<DistributedLeafExec>()
-            .and_then(|leaf| operator::<PlacedScan>(leaf.original()));
+        let scan = PlacedScan::of(plan);
         scan.inspect(|scan| urls.clone_from(&scan.urls));
         Ok(if scan.is_some() { TreeNodeRecursion::Stop } else { TreeNodeRecursion::Continue })
     });

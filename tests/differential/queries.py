@@ -209,7 +209,7 @@ def _maybe_ordered(rng, sql, exact_columns):
     columns = rng.sample(range(exact_columns), exact_columns)
     sql += " ORDER BY " + ", ".join(f"c{n}{_direction(rng)}" for n in columns)
     if rng.random() < 0.8:
-        sql += f" LIMIT {rng.choice([1, 3, 10, 200])}"
+        sql += f" LIMIT {rng.choice([1, 3, 10, 200, 1500])}"
     if rng.random() < 0.2:
         sql += f" OFFSET {rng.choice([1, 4, 50])}"
     return Query(sql, ordered=True)

@@ -1,6 +1,7 @@
 //! One line for each of DataFusion's operators.
 
 use datafusion::common::JoinType;
+use datafusion::common::ScalarValue;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::{Partitioning, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::ExecutionPlanProperties;
@@ -46,6 +47,8 @@ pub fn describe(plan: &Plan) -> Option<String> {
                 .expr()
                 .iter()
                 .map(|item| item.expr.clone())
+                // Placement leaves NULL in the columns that nothing reads any more.
+                .filter(|expr| !shape::literal(expr).is_some_and(ScalarValue::is_null))
                 .filter(|expr| shape::column(expr).is_none()),
         );
         return (!computed.is_empty()).then(|| format!("Compute {}", list(&computed)));
@@ -77,7 +80,8 @@ pub fn describe(plan: &Plan) -> Option<String> {
     }
     Some(match plan.name() {
         "GlobalLimitExec" | "LocalLimitExec" | "CoalescePartitionsExec" => {
-            format!("Limit to {} rows", plan.fetch()?)
+            let rows = plan.fetch()?;
+            format!("Limit to {rows} {}", if rows == 1 { "row" } else { "rows" })
         }
         "RepartitionExec" | "BroadcastExec" | "CollectKeys" | "Unordered" => return None,
         "BoundedWindowAggExec" | "WindowAggExec" => {

@@ -31,94 +31,109 @@ impl Placer<'_> {
         last: &AggregateExec,
         ranking: Option<Ranking>,
     ) -> Result<Option<Placed>> {
-        let first_plan = last.input();
         let is_partial = |first: &&AggregateExec| *first.mode() == AggregateMode::Partial;
-        let Some(first) = first_plan.downcast_ref::<AggregateExec>().filter(is_partial) else {
+        let Some(first) = last.input().downcast_ref::<AggregateExec>().filter(is_partial) else {
             return Ok(None);
         };
-
-        let input = self.place(first.input())?;
-        let mut input = self.on_one_node_if_copied(input)?;
-        // The codec loses grouping sets that have no key at all.
-        if first.group_expr().has_grouping_set() && first.group_expr().is_empty() {
-            input = Placed::single(self.gather(input, None, None)?);
-        }
-        let ordered = first.aggr_expr().iter().any(|call| !call.order_bys().is_empty());
-        if ordered {
-            input.plan = in_required_order(first_plan, 0, input.plan)?;
-        }
-        // Grouping sets put NULL in place of keys, so their groups may span nodes.
-        let plain_keys =
-            first.group_expr().input_exprs().into_iter().filter(|_| first.group_expr().is_single());
-        let key_columns = Vec::from_iter(plain_keys.map(|key| shape::column(&key)));
-        let nodes = input.site.nodes().filter(|_| !is_scan(first.input()));
-        let early = nodes.and_then(|nodes| below_joins(first, &input.plan, nodes.len()));
-        let plan = match early {
-            Some(states) => finishing(last, AggregateMode::PartialReduce, states)?,
-            None => with_sorted_sets(with_inputs(first_plan, vec![input.plan])?)?,
-        };
-        let mut partial = Placed { plan, site: input.site.through(&key_columns) };
-
-        let is_fused = first.group_expr().is_single() && !ordered && is_scan(first.input());
-        let finish = |mode, input| finishing(last, mode, input);
-        let (keys, groups) = (last.group_expr().input_exprs(), estimated_groups(first));
-        let listed = estimated_listed_values(first);
+        let partial = self.partial(first, last)?;
+        let (groups, listed) = (estimated_groups(first), estimated_listed_values(first));
         let is_large = groups > MAX_GATHERED_GROUPS || listed > MAX_GATHERED_VALUES;
-        if is_large && keys.is_empty() && partial.site.groups_by(&[]) {
-            let plan = finish(AggregateMode::Final, one_partition(partial.plan))?;
-            return Ok(Some(Placed::single(self.gather(
-                Placed { plan, ..partial },
-                None,
-                None,
-            )?)));
+        let (has_keys, on_one_node) = (!last.group_expr().is_empty(), partial.site.groups_by(&[]));
+        if is_large && !has_keys && on_one_node {
+            let plan = finishing(last, AggregateMode::Final, one_partition(partial.plan))?;
+            let finished = Placed { plan, ..partial };
+            return Ok(Some(Placed::single(self.gather(finished, None, None)?)));
         }
-        let many = is_large && !keys.is_empty();
+        let (many, is_plain) = (is_large && has_keys, first.group_expr().is_single());
+        let is_fused = is_plain && !is_ordered(first) && is_scan(first.input());
         let ranking =
             ranking.filter(|_| is_fused && groups > MAX_UNRANKED_GROUPS && !self.repeated);
         // One datanode's threads would otherwise merge all their groups in one of them.
-        let ranks_threads =
-            ranking.is_some() && partial.site.groups_by(&[]) && partitions(&partial.plan) > 1;
-        let local = !partial.site.keys().is_empty()
+        let ranks_threads = ranking.is_some() && on_one_node && partitions(&partial.plan) > 1;
+        let is_local = !partial.site.keys().is_empty()
             || (many
+                && is_plain
                 && !ranks_threads
-                && first.group_expr().is_single()
-                && (partial.site.groups_by(&[]) || has_key_of_one_node(&partial.plan)));
-        if matches!(partial.site, Site::Single) || !(local || (many && !self.repeated)) {
-            // A scan rolls up its own threads.
-            if partitions(&partial.plan) > 1 && !ordered && !is_scan(first.input()) {
-                partial.plan = finish(AggregateMode::PartialReduce, one_partition(partial.plan))?;
-            }
-            return Ok(Some(Placed::single(finish(
-                AggregateMode::Final,
-                self.gather(partial, None, None)?,
-            )?)));
-        }
-        if let Some(ranking) = ranking.filter(|_| !local) {
-            partial = self.contenders(partial, ranking)?;
-        }
-        let Placed { plan, site } = match partitions(&partial.plan) {
-            _ if !local => {
+                && (on_one_node || has_key_of_one_node(&partial.plan)));
+        let placed = match partial.site {
+            Site::Single => self.finish_gathered(partial, first, last)?,
+            _ if is_local => finish_in_place(partial, last)?,
+            _ if many && !self.repeated => {
                 let what = match groups > MAX_GATHERED_GROUPS {
                     true => format!("{} groups", about(groups)),
                     false => format!("{} values", about(listed)),
                 };
-                self.shuffle(
-                    partial,
-                    keys,
-                    format!("{what} are too many to merge on the frontend"),
-                )?
+                self.finish_shuffled(partial, last, ranking, &what)?
             }
-            1 => partial,
-            threads => Placed {
-                plan: Arc::new(RepartitionExec::try_new(
-                    partial.plan,
-                    Partitioning::Hash(keys, threads),
-                )?),
-                ..partial
-            },
+            _ => self.finish_gathered(partial, first, last)?,
         };
-        Ok(Some(Placed { plan: finish(AggregateMode::FinalPartitioned, plan)?, site }))
+        Ok(Some(placed))
     }
+
+    fn partial(&mut self, first: &AggregateExec, last: &AggregateExec) -> Result<Placed> {
+        let (keys, input) = (first.group_expr(), self.place(first.input())?);
+        let mut input = self.on_one_node_if_copied(input)?;
+        // The codec loses grouping sets that have no key at all.
+        if keys.has_grouping_set() && keys.is_empty() {
+            input = Placed::single(self.gather(input, None, None)?);
+        }
+        if is_ordered(first) {
+            input.plan = in_required_order(last.input(), 0, input.plan)?;
+        }
+        let nodes = input.site.nodes().filter(|_| !is_scan(first.input()));
+        let plan = match nodes.and_then(|nodes| below_joins(first, &input.plan, nodes.len())) {
+            Some(states) => finishing(last, AggregateMode::PartialReduce, states)?,
+            None => with_sorted_sets(with_inputs(last.input(), vec![input.plan])?)?,
+        };
+        // Grouping sets put NULL in place of keys, so their groups may span nodes.
+        let plain_keys = keys.input_exprs().into_iter().filter(|_| keys.is_single());
+        let key_columns = Vec::from_iter(plain_keys.map(|key| shape::column(&key)));
+        Ok(Placed { plan, site: input.site.through(&key_columns) })
+    }
+
+    fn finish_gathered(
+        &mut self,
+        mut partial: Placed,
+        first: &AggregateExec,
+        last: &AggregateExec,
+    ) -> Result<Placed> {
+        // A scan rolls up its own threads.
+        if partitions(&partial.plan) > 1 && !is_ordered(first) && !is_scan(first.input()) {
+            partial.plan =
+                finishing(last, AggregateMode::PartialReduce, one_partition(partial.plan))?;
+        }
+        let states = self.gather(partial, None, None)?;
+        Ok(Placed::single(finishing(last, AggregateMode::Final, states)?))
+    }
+
+    fn finish_shuffled(
+        &mut self,
+        mut partial: Placed,
+        last: &AggregateExec,
+        ranking: Option<Ranking>,
+        what: &str,
+    ) -> Result<Placed> {
+        if let Some(ranking) = ranking {
+            partial = self.contenders(partial, ranking)?;
+        }
+        let reason = format!("{what} are too many to merge on the frontend");
+        let Placed { plan, site } =
+            self.shuffle(partial, last.group_expr().input_exprs(), reason)?;
+        Ok(Placed { plan: finishing(last, AggregateMode::FinalPartitioned, plan)?, site })
+    }
+}
+
+/// For groups that each lie on one datanode.
+fn finish_in_place(Placed { mut plan, site }: Placed, last: &AggregateExec) -> Result<Placed> {
+    if let threads @ 2.. = partitions(&plan) {
+        let by_keys = Partitioning::Hash(last.group_expr().input_exprs(), threads);
+        plan = Arc::new(RepartitionExec::try_new(plan, by_keys)?);
+    }
+    Ok(Placed { plan: finishing(last, AggregateMode::FinalPartitioned, plan)?, site })
+}
+
+fn is_ordered(aggregate: &AggregateExec) -> bool {
+    aggregate.aggr_expr().iter().any(|call| !call.order_bys().is_empty())
 }
 
 /// The `last` step of an aggregate, in another mode and over another input.

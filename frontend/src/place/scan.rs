@@ -43,6 +43,11 @@ impl Operator for PlacedScan {
 }
 
 impl PlacedScan {
+    /// The scan that `plan` is, in a complete stage.
+    pub fn of(plan: &Plan) -> Option<&Arc<Self>> {
+        operator(plan.downcast_ref::<DistributedLeafExec>()?.original())
+    }
+
     /// This scan in the place of `plan`.
     pub(super) fn replacing(self, plan: &Plan) -> Plan {
         Node::plan(
