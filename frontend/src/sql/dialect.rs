@@ -1,6 +1,7 @@
 //! Where our SQL differs from DataFusion's: rewrites the syntax that it would misread or not take,
 //! and refuses the clauses that it would ignore.
 
+mod concatenation;
 mod logical_chains;
 mod using;
 
@@ -219,6 +220,7 @@ impl VisitorMut for Translator {
             Expr::Function(call) => {
                 refuse_if(call.parameters != FunctionArguments::None, "a second list of arguments")?
             }
+            Expr::BinaryOp { .. } => concatenation::loosen(expr),
             Expr::AtTimeZone { timestamp, time_zone } => {
                 *expr = call("timezone", [*time_zone.clone(), *timestamp.clone()])
             }
