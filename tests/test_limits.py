@@ -139,6 +139,8 @@ def test_a_sort_larger_than_memory(tight_db):
     rows = tight_db.rows("SELECT key, id FROM wide ORDER BY key, id")
     assert rows == sorted(rows)
     assert sorted(id for _, id in rows) == list(range(2 * KEYS))
+    deep = f"SELECT key, id FROM wide ORDER BY key, id LIMIT 3 OFFSET {KEYS}"
+    assert tight_db.rows(deep) == rows[KEYS : KEYS + 3]
 
 
 # The planner takes `pad` to be as long as it is stored, so few rows make a join too large.

@@ -1,19 +1,23 @@
 //! A sort that keeps thousands of rows, as under a deep OFFSET. DataFusion's heap takes a microsecond
 //! for each row that enters it, so here rows are collected, and now and then the best are selected.
 
+use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::{filter_record_batch, interleave_record_batch};
 use arrow::row::{OwnedRow, Row, RowConverter, Rows, SortField};
-use datafusion::common::Result;
+use datafusion::common::{Result, internal_datafusion_err};
 use datafusion::execution::memory_pool::MemoryConsumer;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_expr::LexOrdering;
+use datafusion::physical_plan::limit::LocalLimitExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
-use futures::{TryStreamExt, stream};
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use wingmate_flight_proto::plan::{Node, Operator};
 use wingmate_flight_proto::transport::batch_bytes;
 
@@ -39,6 +43,43 @@ impl FirstRows {
         (is_flat && (sort.preserve_partitioning() || partitions == 1))
             .then(|| Node::plan(first, vec![Arc::clone(input)], sort.schema(), partitions))
     }
+
+    /// For rows that do not fit in memory. Only a sort without a limit spills.
+    fn by_spilling(
+        &self,
+        rows: SendableRecordBatchStream,
+        context: Arc<TaskContext>,
+    ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+        let schema = rows.schema();
+        let rest = Node::plan(Rest(Mutex::new(Some(rows))), Vec::new(), schema, 1);
+        let sorted = Arc::new(SortExec::new(self.order.clone(), rest));
+        Ok(LocalLimitExec::new(sorted, self.rows).execute(0, context)?.boxed())
+    }
+}
+
+/// A stream that has begun, as the input of a plan.
+struct Rest(Mutex<Option<SendableRecordBatchStream>>);
+
+impl fmt::Debug for Rest {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(Self::NAME)
+    }
+}
+
+impl Operator for Rest {
+    const NAME: &str = "Rest";
+
+    fn execute(
+        node: &Node<Self>,
+        _: usize,
+        _: Arc<TaskContext>,
+    ) -> Result<SendableRecordBatchStream> {
+        node.operator
+            .0
+            .lock()
+            .take()
+            .ok_or_else(|| internal_datafusion_err!("a stream is read twice"))
+    }
 }
 
 impl Operator for FirstRows {
@@ -50,7 +91,8 @@ impl Operator for FirstRows {
         context: Arc<TaskContext>,
     ) -> Result<SendableRecordBatchStream> {
         let memory = MemoryConsumer::new(Self::NAME).register(context.memory_pool());
-        let (mut input, schema) = (node.inputs[0].execute(partition, context)?, node.schema());
+        let (mut input, schema) =
+            (node.inputs[0].execute(partition, Arc::clone(&context))?, node.schema());
         let fields =
             node.operator.order.iter().map(|key| {
                 Ok(SortField::new_with_options(key.expr.data_type(&schema)?, key.options))
@@ -71,12 +113,20 @@ impl Operator for FirstRows {
                     held.select(false)?;
                     tokio::task::yield_now().await;
                 }
-                memory.try_resize(COPIES * held.bytes + SELECTION_BYTES_PER_ROW * held.rows)?;
+                if memory
+                    .try_resize(COPIES * held.bytes + SELECTION_BYTES_PER_ROW * held.rows)
+                    .is_err()
+                {
+                    let (wanted, schema) = (Arc::clone(&held.wanted), input.schema());
+                    let rest = held.into_stream().chain(input);
+                    return wanted.by_spilling(
+                        Box::pin(RecordBatchStreamAdapter::new(schema, rest)),
+                        context,
+                    );
+                }
             }
             held.select(true)?;
-            Result::<_>::Ok(stream::iter(
-                held.batches.into_iter().map(move |(batch, _)| (Ok(batch), &memory).0),
-            ))
+            Ok(held.into_stream().map(move |batch| (batch, &memory).0).boxed())
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(schema, stream::once(first).try_flatten())))
     }
@@ -94,6 +144,10 @@ struct Held {
 }
 
 impl Held {
+    fn into_stream(self) -> impl Stream<Item = Result<RecordBatch>> {
+        stream::iter(self.batches.into_iter().map(|(batch, _)| Ok(batch)))
+    }
+
     fn add(&mut self, batch: RecordBatch) -> Result<()> {
         let keys =
             self.wanted.order.iter().map(|key| Ok(key.evaluate_to_sort_column(&batch)?.values));
