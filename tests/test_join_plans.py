@@ -125,3 +125,9 @@ def test_a_subquery_s_value_prunes_segments(db):
     query = "SELECT count(*) FROM ranged WHERE id > (SELECT max(id) - 5 FROM ranged)"
     assert db.analyze(query).mentions("segments pruned: 2")
     assert db.value(query) == 5
+
+
+def test_an_integer_is_compared_with_an_average_in_its_scan(db):
+    query = "SELECT count(*) FROM ranged WHERE id > (SELECT avg(id) FROM ranged)"
+    assert db.analyze(query).mentions("segments pruned: 1")
+    assert db.value(query) == ROWS // 2

@@ -5,6 +5,7 @@ mod distinct;
 mod estimate;
 mod guards;
 mod join_order;
+mod narrow_joins;
 mod selectivity;
 mod shared;
 mod window_keys;
@@ -41,6 +42,7 @@ pub fn session(connections: Arc<Connections>, memory: usize) -> SessionState {
         .with_optimizer_rules(logical.collect())
         .with_physical_optimizer_rules(vec![
             Arc::new(JoinSelection::new()),
+            Arc::new(narrow_joins::NarrowJoins),
             Arc::new(ProjectionPushdown::new()),
         ])
         .build()
