@@ -60,7 +60,10 @@ def shuffled_rows(db, sql):
         ("sum(sometimes)", "ORDER BY amount DESC NULLS LAST, {keys} LIMIT 10"),
         ("max(sometimes)", "ORDER BY amount DESC NULLS FIRST, {keys} LIMIT 10"),
         ("max(sometimes - even)", "ORDER BY amount DESC NULLS LAST, {keys} LIMIT 10"),
-        ("max(signed - 2000)", "HAVING max(signed - 2000) > -1002 ORDER BY amount DESC, {keys} LIMIT 9"),
+        (
+            "max(signed - 2000)",
+            "HAVING max(signed - 2000) > -1002 ORDER BY amount DESC, {keys} LIMIT 9",
+        ),
         ("min(ts)", "ORDER BY amount, {keys} LIMIT 10"),
         ("min(price)", "HAVING min(price) > 50 ORDER BY amount, {keys} LIMIT 10"),
         ("min(signed)", "ORDER BY amount DESC, {keys} LIMIT 10"),

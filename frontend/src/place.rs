@@ -9,6 +9,7 @@
 mod aggregate;
 mod early_states;
 mod groups;
+mod infallible;
 mod join;
 mod key_filter;
 mod keys;

@@ -277,7 +277,7 @@ impl<'a> Numbers<'a> {
         Some(Number { value, valid: Self::both(left.valid, right.valid) })
     }
 
-    /// Whether it may be minus zero where the kernels have zero. Only a divisor would show that.
+    /// Whether it may be minus zero where the kernels have zero. That changes a quotient.
     fn loses_sign(&self, expr: &PhysicalExprRef) -> bool {
         let has_minus_zero = |column| matches!(self.segment.column(column).domain().values, Values::Fractions(fractions) if fractions.minus_zero.is_some());
         !matches!(scalar_call(expr), Some((Scalar::Canonical, _)))

@@ -7,22 +7,20 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::TreeNode;
 use datafusion::common::{JoinSide, JoinType, ScalarValue};
-use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::expressions::{BinaryExpr, CastExpr, UnKnownColumn, lit};
+use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::expressions::{UnKnownColumn, lit};
 use datafusion::physical_expr::utils::collect_columns;
-use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode, PhysicalGroupBy};
 use datafusion::physical_plan::joins::HashJoinExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use wingmate_flight_proto::plan::operator;
-use wingmate_flight_proto::plan::shape::{self, columns, substitute};
-use wingmate_flight_proto::semantics::Scalar;
+use wingmate_flight_proto::plan::shape::{columns, substitute};
 
 use super::groups::estimated_groups;
+use super::infallible::never_fails;
 use super::{PlacedScan, Plan, estimated_rows, projected};
 
 /// Joining and merging a state takes about as long as joining and adding this many rows.
@@ -46,8 +44,9 @@ const FUNCTIONS: [&str; 11] = [
 /// unless its arguments come from the scan that probes the joins, and that has few groups.
 pub(super) fn below_joins(partial: &AggregateExec, input: &Plan, nodes: usize) -> Option<Plan> {
     let (scan, sources) = probing_scan(input).filter(|_| partial.group_expr().is_single())?;
+    // Rows that a join drops may hold values that an expression refuses.
     let on_scan = |expr: &PhysicalExprRef| {
-        substitute(expr, &sources).ok().filter(|expr| is_safe_early(expr, scan))
+        substitute(expr, &sources).ok().filter(|expr| never_fails(expr, scan))
     };
     let calls = partial.aggr_expr().iter().map(|call| {
         let arguments = call.expressions().iter().map(on_scan).collect::<Option<_>>()?;
@@ -65,6 +64,11 @@ pub(super) fn below_joins(partial: &AggregateExec, input: &Plan, nodes: usize) -
     let late_keys = keys.iter().zip(&early_keys).filter(|(_, early)| early.is_none());
 
     let states_of = |kept: Vec<PhysicalExprRef>| {
+        // A group holds both zeros, which a later expression could tell apart.
+        let is_exact = |column: &PhysicalExprRef| {
+            column.data_type(&scan.schema()).is_ok_and(|it| !it.is_floating() && !it.is_nested())
+        };
+        let kept = Some(kept).filter(|kept| kept.iter().all(is_exact))?;
         let keys = kept.into_iter().chain(early_keys.iter().flatten().cloned());
         let keys = PhysicalGroupBy::new_single(
             keys.map(|key| (Arc::clone(&key), key.to_string())).collect(),
@@ -121,33 +125,6 @@ fn built_columns(join: &HashJoinExec) -> Option<usize> {
         JoinType::RightSemi | JoinType::RightAnti => Some(0),
         _ => None,
     }
-}
-
-/// Whether it reads only the scan, and does not refuse values, which rows that a join drops may hold.
-fn is_safe_early(expr: &PhysicalExprRef, scan: &Plan) -> bool {
-    let is_unsafe = |expr: &PhysicalExprRef| {
-        if let Some(call) = expr.downcast_ref::<ScalarFunctionExpr>() {
-            let is_arithmetic =
-                |scalar: Scalar| scalar.operator().is_some() || scalar == Scalar::Canonical;
-            let is_calendar = matches!(call.name(), "date_trunc" | "date_bin" | "date_part");
-            return Ok(!(is_calendar || Scalar::of(call.fun()).is_some_and(is_arithmetic)));
-        }
-        if let Some(cast) = expr.downcast_ref::<CastExpr>() {
-            let Ok(from) = cast.expr().data_type(&scan.schema()) else { return Ok(true) };
-            let to = cast.cast_type();
-            let holds = shape::is_widening(&from, to).is_some()
-                || (from.is_numeric() && to.is_floating())
-                || (from.is_temporal() && to.is_temporal());
-            return Ok(!holds);
-        }
-        let divides = |binary: &BinaryExpr| {
-            !matches!(binary.op(), Operator::Plus | Operator::Minus | Operator::Multiply)
-                && binary.op().is_numerical_operators()
-        };
-        Ok(expr.downcast_ref().is_some_and(divides))
-    };
-    !expr.exists(|expr| Ok(expr.is::<UnKnownColumn>())).unwrap_or(true)
-        && !expr.exists(is_unsafe).unwrap_or(true)
 }
 
 fn used_by<'a>(exprs: impl Iterator<Item = &'a PhysicalExprRef>) -> BTreeSet<usize> {
