@@ -9,7 +9,7 @@ use datafusion::config::ConfigOptions;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::joins::NestedLoopJoinExec;
-use datafusion::physical_plan::projection::remove_unnecessary_projections;
+use datafusion::physical_plan::projection::{ProjectionExec, remove_unnecessary_projections};
 
 #[derive(Debug)]
 pub(super) struct NarrowJoins;
@@ -20,11 +20,7 @@ impl PhysicalOptimizerRule for NarrowJoins {
         plan: Arc<dyn ExecutionPlan>,
         _: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let is_inner = |plan: &Arc<dyn ExecutionPlan>| {
-            let join = plan.downcast_ref::<NestedLoopJoinExec>();
-            join.is_some_and(|join| *join.join_type() == JoinType::Inner)
-        };
-        plan.transform_up(|plan| match plan.children().into_iter().any(is_inner) {
+        plan.transform_down(|plan| match is_over_inner_join(&plan) {
             true => remove_unnecessary_projections(plan),
             false => Ok(Transformed::no(plan)),
         })
@@ -37,5 +33,14 @@ impl PhysicalOptimizerRule for NarrowJoins {
 
     fn schema_check(&self) -> bool {
         true
+    }
+}
+
+fn is_over_inner_join(plan: &Arc<dyn ExecutionPlan>) -> bool {
+    match plan.downcast_ref::<ProjectionExec>() {
+        Some(projection) => is_over_inner_join(projection.input()),
+        None => plan
+            .downcast_ref::<NestedLoopJoinExec>()
+            .is_some_and(|join| *join.join_type() == JoinType::Inner),
     }
 }
