@@ -35,6 +35,9 @@ use crate::sql::Binder;
 pub fn share(binder: &Binder, plan: LogicalPlan) -> Result<LogicalPlan> {
     let mut references = HashMap::new();
     plan.apply_with_subqueries(|plan| {
+        if let LogicalPlan::RecursiveQuery(recursion) = plan {
+            count_rounds(binder, &recursion.recursive_term, &mut references)?;
+        }
         let LogicalPlan::SubqueryAlias(query) = plan else {
             return Ok(TreeNodeRecursion::Continue);
         };
@@ -49,6 +52,23 @@ pub fn share(binder: &Binder, plan: LogicalPlan) -> Result<LogicalPlan> {
     }
     // The plan is kept until the end, so that no other schema takes the address of one of its own.
     Sharer { binder, references, sources: HashMap::new() }.rewrite(plan.clone())
+}
+
+/// A reference in a recursive term is read in every round, so it counts once more.
+fn count_rounds(
+    binder: &Binder,
+    term: &LogicalPlan,
+    references: &mut HashMap<usize, usize>,
+) -> Result<TreeNodeRecursion> {
+    term.apply_with_subqueries(|plan| {
+        if let LogicalPlan::SubqueryAlias(query) = plan
+            && binder.with_names.lock().contains(query.alias.table())
+            && must_share(query).unwrap_or(false)
+        {
+            *references.entry(identity(query)).or_insert(0) += 1;
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })
 }
 
 /// The copies of one WITH query hold the same schema. Queries that only read alike each have their own.

@@ -3,7 +3,7 @@
 mod constants;
 mod context;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -18,7 +18,7 @@ use datafusion::execution::SessionState;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::sql::planner::{ParserOptions, SqlToRel};
-use datafusion::sql::sqlparser::ast::{self, ColumnDef};
+use datafusion::sql::sqlparser::ast::{self, ColumnDef, Visit, Visitor};
 use itertools::Itertools;
 use parking_lot::Mutex;
 use wingmate_flight_proto::write::plain_type;
@@ -26,7 +26,7 @@ use wingmate_flight_proto::{Error, Result, bail};
 
 use super::name_clash::{self, result_name};
 use super::parameters::variable_position;
-use super::{expansion, parameter_position, parse_query};
+use super::{expansion, normalize, parameter_position, parse_query};
 use crate::catalog::{Snapshot, Table, View};
 use crate::session::Session;
 
@@ -45,6 +45,8 @@ pub struct Binder {
     parameters: Vec<ScalarValue>,
     /// The tables that were named so far.
     pub tables: Mutex<Vec<Arc<Table>>>,
+    /// The names of WITH queries so far. A plan does not tell those from other subqueries.
+    pub with_names: Mutex<HashSet<String>>,
 }
 
 impl Binder {
@@ -57,6 +59,7 @@ impl Binder {
             aliases: Arc::default(),
             parameters: Vec::new(),
             tables: Mutex::default(),
+            with_names: Mutex::default(),
         }
     }
 
@@ -169,6 +172,7 @@ impl Binder {
             ));
         }
         expansion::check(&query, &self.snapshot().views)?;
+        let _ = query.visit(&mut WithNames(&mut self.with_names.lock()));
         self.planner().sql_statement_to_plan(ast::Statement::Query(Box::new(query)))
     }
 
@@ -218,5 +222,17 @@ impl Binder {
 
     fn parameter(&self, name: &[String]) -> Option<&ScalarValue> {
         self.parameters.get(variable_position(name.first()?)?)
+    }
+}
+
+struct WithNames<'a>(&'a mut HashSet<String>);
+
+impl Visitor for WithNames<'_> {
+    type Break = ();
+
+    fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {
+        let queries = query.with.iter().flat_map(|with| &with.cte_tables);
+        self.0.extend(queries.map(|query| normalize(&query.alias.name)));
+        ControlFlow::Continue(())
     }
 }
