@@ -8,6 +8,7 @@ use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction, SetComp
 use datafusion::logical_expr::{
     BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, SortExpr, TryCast, lit,
 };
+use itertools::Itertools;
 
 use super::{Scalar, date_part, intervals, with_seconds};
 use crate::plan::shape::{is_widening, scale};
@@ -22,6 +23,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
     {
         return Ok(part);
     }
+    intervals::check(&expr, schema)?;
     match &mut expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if op.is_numerical_operators() => {
             let checked = [Scalar::Add, Scalar::Subtract, Scalar::Multiply]
@@ -83,7 +85,10 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
                 intervals::distinct_by_span(call.func.name(), &mut call.params.args, schema)?;
                 call.params.args.iter_mut().for_each(|argument| canonicalize(argument, schema));
             }
-            canonicalize_order(&mut call.params.order_by, schema);
+            canonicalize_order(&mut call.params.order_by, schema)?;
+            // A repeated key changes no order, and `first_value` would panic at it.
+            let order = std::mem::take(&mut call.params.order_by).into_iter();
+            call.params.order_by = order.unique_by(|key| key.expr.clone()).collect();
             if call.func.name() == "median"
                 && call.params.args[0].get_type(schema)? == DataType::Float64
             {
@@ -96,9 +101,9 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             }
             for key in &mut call.params.partition_by {
                 canonicalize(key, schema);
-                intervals::by_span(key, schema);
+                intervals::by_span(key, schema)?;
             }
-            canonicalize_order(&mut call.params.order_by, schema);
+            canonicalize_order(&mut call.params.order_by, schema)?;
         }
         _ => {}
     }
@@ -107,7 +112,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
 
 pub(super) fn rewrite_plan(mut plan: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> {
     if let LogicalPlan::Sort(sort) = &mut plan {
-        canonicalize_order(&mut sort.expr, schema);
+        canonicalize_order(&mut sort.expr, schema)?;
     }
     intervals::rewrite_plan(plan, schema)
 }
@@ -161,11 +166,12 @@ fn canonicalize(expr: &mut Expr, schema: &DFSchema) {
     }
 }
 
-fn canonicalize_order(order: &mut [SortExpr], schema: &DFSchema) {
+fn canonicalize_order(order: &mut [SortExpr], schema: &DFSchema) -> Result<()> {
     for key in order {
         canonicalize(&mut key.expr, schema);
-        intervals::by_span(&mut key.expr, schema);
+        intervals::by_span(&mut key.expr, schema)?;
     }
+    Ok(())
 }
 
 /// Leaves the marker on a cast, where it is there for the optimiser.

@@ -4,13 +4,14 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, JoinConstraint, Result, not_impl_err};
-use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::expr::{InList, ScalarFunction};
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{
-    Aggregate, Case, Distinct, Expr, ExprSchemable, LogicalPlan, Projection, Subquery, col, when,
+    Aggregate, Between, BinaryExpr, Case, Distinct, Expr, ExprSchemable, LogicalPlan, Projection,
+    Subquery, col, when,
 };
 
 use super::{Scalar, extreme};
@@ -19,15 +20,73 @@ pub(super) fn is_interval(expr: &Expr, schema: &DFSchema) -> bool {
     matches!(expr.get_type(schema), Ok(DataType::Interval(_)))
 }
 
+/// Whether it is a list, struct or map with an interval somewhere inside.
+fn holds_intervals(expr: &Expr, schema: &DFSchema) -> bool {
+    let inside = |data_type: DataType| {
+        let fields = Schema::new(vec![Field::new("", data_type, true)]);
+        let fields = fields.flattened_fields();
+        fields[1..].iter().any(|field| matches!(field.data_type(), DataType::Interval(_)))
+    };
+    expr.get_type(schema).is_ok_and(|data_type| data_type.is_nested() && inside(data_type))
+}
+
+/// Inside a list or a struct, DataFusion compares intervals by their months, days and times.
+fn refuse_nested<'a>(
+    compared: impl IntoIterator<Item = &'a Expr>,
+    schema: &DFSchema,
+) -> Result<()> {
+    match compared.into_iter().any(|expr| holds_intervals(expr, schema)) {
+        true => not_impl_err!("comparing intervals inside a list or a struct; take them out first"),
+        false => Ok(()),
+    }
+}
+
+/// Refuses an expression that may compare the intervals inside a list or a struct.
+pub(super) fn check(expr: &Expr, schema: &DFSchema) -> Result<()> {
+    const ONLY_MOVE_VALUES: [&str; 12] = [
+        "array_agg",
+        "array_element",
+        "array_length",
+        "array_slice",
+        "cardinality",
+        "coalesce",
+        "first_value",
+        "get_field",
+        "last_value",
+        "make_array",
+        "named_struct",
+        "struct",
+    ];
+    let compared = |function: &str, distinct: bool, args| {
+        let compares = distinct || !(function == "count" || ONLY_MOVE_VALUES.contains(&function));
+        if compares { refuse_nested(args, schema) } else { Ok(()) }
+    };
+    match expr {
+        Expr::BinaryExpr(BinaryExpr { left: tested, .. })
+        | Expr::InList(InList { expr: tested, .. })
+        | Expr::Between(Between { expr: tested, .. })
+        | Expr::Case(Case { expr: Some(tested), .. }) => refuse_nested([&**tested], schema),
+        Expr::ScalarFunction(call) => compared(call.name(), false, &call.args),
+        Expr::AggregateFunction(call) => {
+            compared(call.func.name(), call.params.distinct, &call.params.args)
+        }
+        Expr::WindowFunction(call) => {
+            compared(call.fun.name(), call.params.distinct, &call.params.args)
+        }
+        _ => Ok(()),
+    }
+}
+
 fn span(interval: &Expr) -> Expr {
     Scalar::Span.call(vec![interval.clone().unalias()])
 }
 
 /// Replaces a key that is an interval by its span.
-pub(super) fn by_span(key: &mut Expr, schema: &DFSchema) {
+pub(super) fn by_span(key: &mut Expr, schema: &DFSchema) -> Result<()> {
     if is_interval(key, schema) {
         *key = span(key);
     }
+    refuse_nested([&*key], schema)
 }
 
 /// For `nullif`, `greatest` and `least`: the argument whose span the function picks.
@@ -43,6 +102,7 @@ pub(super) fn test_by_span(
     query: &mut Subquery,
     schema: &DFSchema,
 ) -> Result<()> {
+    refuse_nested([&*tested], schema)?;
     let column = Expr::from(query.subquery.schema().qualified_field(0));
     if is_interval(tested, schema) || is_interval(&column, query.subquery.schema()) {
         *tested = span(tested);
@@ -56,7 +116,7 @@ pub(super) fn test_by_span(
 /// For the arguments of an aggregate with DISTINCT.
 pub(super) fn distinct_by_span(function: &str, args: &mut [Expr], schema: &DFSchema) -> Result<()> {
     match function {
-        "count" | "approx_distinct" => args.iter_mut().for_each(|arg| by_span(arg, schema)),
+        "count" | "approx_distinct" => args.iter_mut().try_for_each(|arg| by_span(arg, schema))?,
         "min" | "max" => {}
         _ if args.iter().any(|arg| is_interval(arg, schema)) => {
             return not_impl_err!(
@@ -72,6 +132,7 @@ pub(super) fn rewrite_plan(mut plan: LogicalPlan, schema: &DFSchema) -> Result<L
     match &mut plan {
         LogicalPlan::Join(join) => {
             for (left, right) in &mut join.on {
+                refuse_nested([&*left], join.left.schema())?;
                 if is_interval(left, join.left.schema()) || is_interval(right, join.right.schema())
                 {
                     (*left, *right) = (span(left), span(right));
@@ -82,18 +143,27 @@ pub(super) fn rewrite_plan(mut plan: LogicalPlan, schema: &DFSchema) -> Result<L
         }
         LogicalPlan::Distinct(Distinct::On(distinct)) => {
             let order = distinct.sort_expr.iter_mut().flatten().map(|key| &mut key.expr);
-            distinct.on_expr.iter_mut().chain(order).for_each(|key| by_span(key, schema));
+            distinct.on_expr.iter_mut().chain(order).try_for_each(|key| by_span(key, schema))?;
         }
         LogicalPlan::Distinct(Distinct::All(input)) => {
             let keys = Vec::from_iter(input.schema().iter().map(Expr::from));
+            refuse_nested(&keys, schema)?;
             if keys.iter().any(|key| is_interval(key, schema)) {
                 return grouped_by_span(&Aggregate::try_new(Arc::clone(input), keys, Vec::new())?);
             }
         }
         LogicalPlan::Aggregate(aggregate) => {
             let keys = grouping_set_to_exprlist(&aggregate.group_expr)?;
+            refuse_nested(keys.iter().copied(), schema)?;
             if keys.iter().any(|key| is_interval(key, schema)) {
                 return grouped_by_span(aggregate);
+            }
+        }
+        LogicalPlan::RecursiveQuery(query) if query.is_distinct => {
+            let columns = query.static_term.schema();
+            let has_intervals = |key| is_interval(&key, columns) || holds_intervals(&key, columns);
+            if columns.iter().map(Expr::from).any(has_intervals) {
+                return not_impl_err!("a recursive UNION of intervals; use UNION ALL");
             }
         }
         _ => {}
@@ -105,7 +175,7 @@ pub(super) fn rewrite_plan(mut plan: LogicalPlan, schema: &DFSchema) -> Result<L
 fn grouped_by_span(aggregate: &Aggregate) -> Result<LogicalPlan> {
     let schema = aggregate.input.schema();
     let spanned = |mut key: Expr| {
-        by_span(&mut key, schema);
+        by_span(&mut key, schema)?;
         Ok(Transformed::yes(key))
     };
     let groups = aggregate.group_expr.iter().cloned().map(|key| match key {

@@ -112,7 +112,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             call.params
                 .order_by
                 .iter_mut()
-                .for_each(|key| intervals::by_span(&mut key.expr, schema));
+                .try_for_each(|key| intervals::by_span(&mut key.expr, schema))?;
         }
     }
     Ok(expr)

@@ -171,7 +171,7 @@ fn unions<T: Ord>(
 
 /// The number of values that are in both.
 fn common<T: Ord>(first: &[T], second: &[T]) -> usize {
-    debug_assert!(first.is_sorted() && second.is_sorted());
+    debug_assert!([first, second].iter().all(|set| set.is_sorted_by(|a, b| a < b)));
     let (mut a, mut b, mut common) = (0, 0, 0);
     while a < first.len() && b < second.len() {
         let order = first[a].cmp(&second[b]);
