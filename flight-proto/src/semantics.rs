@@ -14,6 +14,7 @@ mod intervals;
 mod lists;
 mod operands;
 mod percentile;
+mod regexp_replace;
 mod scalar;
 mod sets;
 mod subqueries;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, TimeUnit};
 pub use calendar::with_seconds;
+pub use covariance::has_comoments;
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result};
@@ -85,10 +87,9 @@ pub fn config(base: SessionConfig, connections: Arc<Connections>, memory: usize)
 /// A session with Wingmate's functions and rules.
 pub fn session(config: SessionConfig) -> SessionStateBuilder {
     let mut builder = SessionStateBuilder::new().with_default_features().with_config(config);
-    builder
-        .scalar_functions()
-        .get_or_insert_default()
-        .extend(Scalar::functions().chain(calendar::functions()));
+    builder.scalar_functions().get_or_insert_default().extend(
+        Scalar::functions().chain(calendar::functions()).chain([regexp_replace::function()]),
+    );
     // Of two functions with one name, the later is kept.
     builder.aggregate_functions().get_or_insert_default().extend(
         total::functions()

@@ -63,6 +63,11 @@ pub(super) fn functions() -> impl Iterator<Item = Arc<AggregateUDF>> {
     all.into_iter().map(|(builtin, formula)| Arc::new(Paired { builtin, formula }.into()))
 }
 
+/// Whether the function's state is the columns of [`Comoments`].
+pub fn has_comoments(function: &AggregateUDF) -> bool {
+    function.inner().is::<Paired>()
+}
+
 impl AggregateUDFImpl for Paired {
     fn name(&self) -> &str {
         self.builtin.name()
