@@ -117,6 +117,23 @@ def test_the_datanodes_do_the_work(db, query, answer):
     assert db.rows(query) == answer
 
 
+@pytest.mark.parametrize("function", ["row_number", "rank"])
+def test_only_each_partition_s_leading_rows_are_shuffled(db, function):
+    query = f"""
+        SELECT amount FROM (
+          SELECT amount, {function}() OVER (PARTITION BY item % 2 ORDER BY amount DESC) AS nth
+          FROM sales)
+        WHERE nth <= 2 ORDER BY amount
+    """
+    sent = [
+        int(line.split("sent ")[1].split()[0])
+        for line in db.analyze(query).lines
+        if "sent " in line
+    ]
+    assert 0 < max(sent) < 100
+    assert db.rows(query) == [(ROWS - n,) for n in (4, 3, 2, 1)]
+
+
 def test_distinct_counts_of_many_values_are_shuffled_beside_other_aggregates(db):
     db.execute("CREATE TABLE taps (card BIGINT, gate INT)")
     db.execute("INSERT INTO taps SELECT n, nullif(n % 3, 0) FROM generate_series(1, 2400000) n")

@@ -4,13 +4,16 @@
 //! same. The table is then decoded into DataFusion's partial states, and a `roll_up` merges those:
 //! first the thread's own, then all threads'.
 
+mod bars;
 mod calls;
 mod codes;
+mod comoments;
 mod contenders;
 mod fused;
 mod grouping_sets;
 mod groups;
 mod keys;
+mod leading_rows;
 mod listed;
 mod merge;
 mod partial;
@@ -30,12 +33,13 @@ use datafusion::execution::TaskContext;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::logical_expr::GroupsAccumulator;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
-use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExprRef};
+use datafusion::physical_expr::{GroupsAccumulatorAdapter, PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_plan::InputOrderMode;
 use datafusion::physical_plan::aggregates::AggregateExec;
 pub use fused::AggregateScan;
 pub use grouping_sets::ExpandSets;
 use itertools::Itertools;
+pub use leading_rows::LeadingRows;
 pub use merge::MergeGroups;
 pub use partial::GroupRows;
 use wingmate_flight_proto::plan::{Operator, shape};
@@ -58,7 +62,10 @@ pub struct Aggregates {
 #[derive(Debug)]
 struct Call {
     function: Arc<AggregateFunctionExpr>,
+    /// With the keys of its ORDER BY after them.
     arguments: Vec<PhysicalExprRef>,
+    /// Set if only a group's first rows in this order matter.
+    picks: Option<PhysicalSortExpr>,
     filter: Option<PhysicalExprRef>,
     /// Without GROUP BY, the final step may read another form of state.
     is_grouped: bool,
@@ -71,7 +78,7 @@ impl Aggregates {
     pub fn supports(aggregate: &AggregateExec) -> bool {
         *aggregate.input_order_mode() == InputOrderMode::Linear
             && aggregate.limit_options().is_none()
-            && aggregate.aggr_expr().iter().all(|function| function.order_bys().is_empty())
+            && !shape::needs_sorted_rows(aggregate)
     }
 
     /// `restate` is applied to every expression of the input's columns.
@@ -87,12 +94,14 @@ impl Aggregates {
             aggregate.aggr_expr().iter().zip(aggregate.filter_expr()).map(|(function, filter)| {
                 let state = next_column..next_column + function.state_fields()?.len();
                 next_column = state.end;
+                let order = function.order_bys().iter().map(|key| Arc::clone(&key.expr));
+                let arguments = function.expressions().into_iter().chain(order);
+                let picks = picking_order(function, aggregate).filter(|_| filter.is_none());
                 Ok(Call {
-                    arguments: function
-                        .expressions()
-                        .iter()
-                        .map(&restate)
-                        .collect::<Result<_>>()?,
+                    arguments: arguments.map(|expr| restate(&expr)).collect::<Result<_>>()?,
+                    picks: picks
+                        .map(|key| restate(&key.expr).map(|expr| PhysicalSortExpr { expr, ..key }))
+                        .transpose()?,
                     filter: filter.as_ref().map(&restate).transpose()?,
                     function: Arc::clone(function),
                     is_grouped: !aggregate.group_expr().is_true_no_grouping(),
@@ -127,6 +136,22 @@ impl Aggregates {
         });
         keys.chain(arguments).unique().collect()
     }
+}
+
+/// For `first_value` and `last_value`: the first sort key that varies within a group.
+fn picking_order(
+    call: &AggregateFunctionExpr,
+    aggregate: &AggregateExec,
+) -> Option<PhysicalSortExpr> {
+    let keys = aggregate.group_expr().input_exprs();
+    let varies = |key: &&PhysicalSortExpr| {
+        let column = shape::compared_column(&key.expr);
+        !keys
+            .iter()
+            .any(|own| own == &key.expr || (column.is_some() && shape::column(own) == column))
+    };
+    let key = call.order_bys().iter().find(varies).filter(|_| !call.ignore_nulls())?;
+    Some(if call.fun().name() == "last_value" { key.reverse() } else { key.clone() })
 }
 
 /// A reservation for an operator that frees memory when it is refused more.

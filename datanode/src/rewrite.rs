@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use arrow::compute::SortOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{JoinType, Result};
-use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
 use datafusion::physical_expr_common::physical_expr::is_volatile;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
@@ -16,14 +17,15 @@ use datafusion::physical_plan::sorts::sort::SortExec;
 use datafusion::physical_plan::{ExecutionPlan, ExecutionPlanProperties};
 use wingmate_flight_proto::plan::shape::{self, substitute};
 use wingmate_flight_proto::plan::{
-    CollectKeys, Contenders, Node, Nominate, Scan, operator, restrained,
+    CollectKeys, Contenders, Leading, Node, Nominate, Scan, operator, restrained,
 };
 use wingmate_flight_proto::semantics::with_sorted_sets;
 use wingmate_flight_proto::ticket::{self, ScanReport};
 use wingmate_flight_proto::write::Sink;
 
 use crate::aggregate::{
-    AggregateScan, Aggregates, Electing, ExpandSets, GroupRows, HeldStates, MergeGroups, Nominating,
+    AggregateScan, Aggregates, Electing, ExpandSets, GroupRows, HeldStates, LeadingRows,
+    MergeGroups, Nominating,
 };
 use crate::check_store;
 use crate::files::Files;
@@ -105,6 +107,9 @@ impl Rewriter {
             limit_scan_to_top(sort)?;
             return Ok(FirstRows::replacing(sort));
         }
+        if let Some(leading) = operator::<Leading>(plan) {
+            return scan_leading_rows(leading, plan.children()[0]);
+        }
         if let Some(join) = plan.downcast_ref::<NestedLoopJoinExec>() {
             return filter_scan_by_row(join);
         }
@@ -176,9 +181,27 @@ fn filter_scan_by_row(join: &NestedLoopJoinExec) -> Result<Option<Plan>> {
 fn limit_scan_to_top(sort: &SortExec) -> Result<()> {
     if let (Some(rows), Some((scanner, outputs))) = (sort.fetch(), scan_below(sort.input())?) {
         let first = sort.expr().first();
-        scanner.limit_to(substitute(&first.expr, &outputs)?, first.options, rows);
+        let key = PhysicalSortExpr::new(substitute(&first.expr, &outputs)?, first.options);
+        scanner.limit_to(key, rows);
     }
     Ok(())
+}
+
+/// `input`, with a scan that keeps only each group's leading rows.
+fn scan_leading_rows(leading: &Leading, input: &Plan) -> Result<Option<Plan>> {
+    let Some((scanner, outputs)) = scan_below(input)? else { return Ok(None) };
+    let options = SortOptions::new(leading.descending, leading.nulls_first);
+    let order = PhysicalSortExpr::new(Arc::clone(&outputs[leading.column]), options);
+    let keys = Vec::from_iter(leading.keys.iter().map(|&key| Arc::clone(&outputs[key])));
+    let replaced = Arc::clone(input).transform_up(|plan| {
+        if !plan.is::<Node<RowScan>>() {
+            return Ok(Transformed::no(plan));
+        }
+        let scan =
+            LeadingRows::new(Arc::clone(&scanner), keys.clone(), order.clone(), leading.rows);
+        Ok(Transformed::yes(Node::plan(scan, Vec::new(), plan.schema(), partitions(&plan))))
+    });
+    Ok(Some(replaced?.data))
 }
 
 /// If `plan` is a scan under any projections: the scan, and `plan`'s columns in terms of the scan's.

@@ -12,9 +12,8 @@ mod top;
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 
-use arrow::compute::SortOptions;
 use datafusion::execution::TaskContext;
-use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr::{PhysicalExprRef, PhysicalSortExpr};
 pub use filter::code_set;
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -23,11 +22,11 @@ pub use join_keys::{KeyCollector, SharedKeys};
 pub use late_filter::LateFilter;
 pub use numbers::{Number, Numbers, Value, rounding, scaled};
 use parking_lot::Mutex;
-pub use rows::RowScan;
+pub use rows::{RowScan, decoded_rows};
 use segment::Outline;
-pub use segment::{Segment, columns_of, evaluate, may_allocate};
+pub use segment::{Segment, columns_of, evaluate, evaluate_on, may_allocate};
 use tokio::sync::OnceCell;
-use top::{TopN, TopOfNumber};
+use top::{TopN, TopOfNumber, best_first};
 use wingmate_flight_proto::Result;
 use wingmate_flight_proto::file::Bounds;
 use wingmate_flight_proto::plan::{Scan, shape};
@@ -51,6 +50,8 @@ pub struct Scanner {
     points: Vec<(usize, Vec<Point>)>,
     join_keys: Vec<(usize, SharedKeys)>,
     late_filters: Mutex<Vec<Arc<LateFilter>>>,
+    /// The column by which segments are read in order, and whether it descends.
+    order: OnceLock<(usize, bool)>,
     top: OnceLock<TopN>,
     top_of_number: OnceLock<TopOfNumber>,
     /// The columns that decide which rows pass. The others are read only if some do.
@@ -107,6 +108,7 @@ impl Scanner {
             condition,
             join_keys,
             late_filters: Mutex::default(),
+            order: OnceLock::new(),
             top: OnceLock::new(),
             top_of_number: OnceLock::new(),
             filter_columns,
@@ -125,10 +127,19 @@ impl Scanner {
     }
 
     /// Only the first `rows` by `key` are wanted.
-    pub fn limit_to(&self, key: PhysicalExprRef, order: SortOptions, rows: usize) {
+    pub fn limit_to(&self, key: PhysicalSortExpr, rows: usize) {
+        self.begin_with(&key);
+        let PhysicalSortExpr { expr: key, options: order } = key;
         match TopN::new(&key, order, rows, &self.scan.schema) {
             Some(top) => drop(self.top.set(top)),
             None => drop(self.top_of_number.set(TopOfNumber { key, order, rows })),
+        }
+    }
+
+    /// Reads first the segments that come first by `key`. They set a bar that rules out other rows.
+    pub fn begin_with(&self, key: &PhysicalSortExpr) {
+        if let Some(column) = shape::compared_column(&key.expr) {
+            self.order.get_or_init(|| (column, key.options.descending));
         }
     }
 
@@ -236,8 +247,8 @@ impl Scanner {
                 candidate.may_hold(&self.condition) && candidate.may_hold(&late.0)
             });
             self.report.lock().segments_pruned += (listed - all.len()) as u64;
-            if let Some(top) = self.top.get() {
-                all.sort_by(|a, b| top.best_first(a.bounds(top.column), b.bounds(top.column)));
+            if let Some(&(column, descending)) = self.order.get() {
+                all.sort_by(|a, b| best_first(a.bounds(column), b.bounds(column), descending));
             }
             let bounds = (0..self.scan.schema.fields().len())
                 .map(|column| Some(Bounds::union(bounds_of(&all, column)?.into_iter())));

@@ -3,6 +3,7 @@
 mod breathe;
 mod codec;
 mod contenders;
+mod leading;
 mod meter;
 mod node;
 mod scan;
@@ -18,6 +19,7 @@ use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{
     ChildrenPropertiesMode, ExecutionPlan, ExecutionPlanProperties, ReplaceChildrenOptions,
 };
+pub use leading::Leading;
 pub use node::{Node, Operator, Unordered, operator};
 pub use scan::{CollectKeys, KeyFilter, Scan, ScanFile, ScanPart, Source};
 

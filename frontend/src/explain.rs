@@ -6,6 +6,8 @@ mod step;
 use std::time::Duration;
 
 use bytesize::ByteSize;
+use datafusion::physical_expr::expressions::lit;
+use datafusion::physical_expr::{conjunction_opt, split_conjunction};
 use datafusion_distributed::NetworkBoundaryExt;
 use itertools::Itertools;
 use wingmate_flight_proto::ticket::{ScanReport, TaskReport};
@@ -145,7 +147,9 @@ impl Printer<'_> {
         lines.extend((!access.output.is_empty()).then(|| {
             format!("columns: {}", access.output.iter().map(|&column| name(column)).join(", "))
         }));
-        lines.extend(access.filter.iter().map(|filter| format!("filter: {}", expr::sql(filter))));
+        let tests = access.filter.iter().flat_map(split_conjunction);
+        let filter = conjunction_opt(tests.filter(|test| *test != &lit(true)).cloned());
+        lines.extend(filter.map(|filter| format!("filter: {}", expr::sql(&filter))));
         lines.extend(scan.key_filters.iter().map(|filter| {
             format!("join filter: {} is among the build side's keys", name(filter.column))
         }));

@@ -14,6 +14,7 @@ mod join;
 mod key_filter;
 mod keys;
 mod large_join;
+mod leading_rows;
 mod one_row;
 mod scan;
 mod stage;
@@ -42,7 +43,7 @@ use keys::Keys;
 pub use scan::PlacedScan;
 pub use stage::{Exchange, StageInfo};
 use wingmate_flight_proto::Result;
-use wingmate_flight_proto::plan::{Ranking, operator, shape};
+use wingmate_flight_proto::plan::{Leading, Node, Ranking, operator, shape};
 use wingmate_flight_proto::write::Sink;
 
 use crate::catalog::Snapshot;
@@ -129,7 +130,13 @@ impl Placer<'_> {
         if let Some(filter) = plan.downcast_ref::<FilterExec>() {
             let sources =
                 projected(filter.projection().as_deref(), children[0].schema().fields().len());
+            let marked = leading_rows::marked(filter);
+            let plan = &with_inputs(plan, Vec::from_iter(marked))?;
             return self.streaming(plan, &sources, is_volatile(filter.predicate()));
+        }
+        if let Some(leading) = operator::<Leading>(plan) {
+            let input = self.place(children[0])?;
+            return Ok(Placed { plan: Node::over(Leading::clone(leading), input.plan), ..input });
         }
         if let Some(sort) = plan.downcast_ref::<SortExec>() {
             self.ranked = top_groups::ranked(sort);
@@ -301,6 +308,10 @@ fn estimated_rows(plan: &Plan) -> f64 {
         .unwrap_or(f64::INFINITY)
 }
 
-fn about(rows: f64) -> String {
-    if rows.is_finite() { format!("about {rows:.0}") } else { "an unknown number of".to_owned() }
+fn about(count: f64, noun: &str) -> String {
+    match count.round() {
+        1.0 => format!("one {noun}"),
+        count if count.is_finite() => format!("about {count} {noun}s"),
+        _ => format!("an unknown number of {noun}s"),
+    }
 }

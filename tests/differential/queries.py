@@ -18,6 +18,7 @@ class Query:
 
 def random_query(rng, tables):
     weights = {_rows: 4, _totals: 3, _groups: 7, _rollup: 1, _window: 2, _set: 1, _three_ways: 2}
+    weights |= {_leading_rows: 2, _picks: 1}
     (shape,) = rng.choices(list(weights), list(weights.values()))
     return shape(rng, tables)
 
@@ -77,6 +78,27 @@ def _window(rng, tables):
         ]
     )
     return _maybe_ordered(rng, f"SELECT {_aliased(['a.id', call])} FROM {source}", 2)
+
+
+def _leading_rows(rng, tables):
+    source, scope = _filtered_table(rng, rng.choice(tables), "a")
+    keys = ", ".join(dict.fromkeys(scope.scalar() for _ in range(rng.choice([0, 1, 1, 1, 2]))))
+    with_ties = f"{keys and 'PARTITION BY ' + keys} ORDER BY {scope.column()[0]}{_direction(rng)}"
+    call = rng.choice([f"row_number() OVER ({with_ties}, a.id)", f"rank() OVER ({with_ties})"])
+    limit = rng.choice(["= 1", "= 2", "<= 3", "< 40"])
+    return Query(f"SELECT * FROM (SELECT a.id, {call} AS n FROM {source}) w WHERE n {limit}")
+
+
+def _picks(rng, tables):
+    source, scope = _filtered_table(rng, rng.choice(tables), "a")
+    order = f"ORDER BY {scope.column()[0]}{_direction(rng)}, a.id"
+    key, value = scope.scalar(), scope.column()[0]
+    sql, reference = (
+        f"SELECT {key} AS c0, {first}({value} {order}) AS c1, {last}(a.id {order}) AS c2,"
+        f" count(*) AS c3 FROM {source} GROUP BY 1"
+        for first, last in [("first_value", "last_value"), ("first", "last")]
+    )
+    return Query(sql, reference=reference)
 
 
 def _set(rng, tables):

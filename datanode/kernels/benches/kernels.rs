@@ -47,7 +47,7 @@ fn group<'a>(
         let mut program = Program::default();
         let (key, measures) = (program.codes(&keys[segment]), measures(&mut program, segment));
         let table = table.get_or_insert_with(|| GroupTable::new(slots, &measures));
-        table.update(&mut program, key, &measures, &Mask::all(SEGMENT_ROWS), None);
+        table.update(&mut program, key, &measures, &Mask::all(SEGMENT_ROWS));
     })
 }
 

@@ -224,6 +224,7 @@ impl<'a> Evaluator<'a> {
                     Function::Round(rounding) => each_rounding!(rounding, ROUNDING => {
                         map(floats, out, |value| bits(Function::Round(ROUNDING), value))
                     }),
+                    _ => map(floats, out, |value| bits(function, value)),
                 }
             }
             _ => unreachable!("not an operation on floats"),

@@ -191,13 +191,18 @@ impl GroupTable {
     /// is asked for, so that its groups are still in the CPU's caches when they are read.
     pub fn occupied(&self, rows: usize) -> impl Iterator<Item = Vec<u32>> {
         const STEP: usize = 1024;
-        let (mut marks, mut start) = (self.marks.clone(), 0);
+        let marks = self.marks.as_ref().map_or(&[][..], |marks| &marks.words);
         let end = self.words.len() / self.words_per_group;
+        let mut starts = (0..end.max(64 * marks.len())).step_by(STEP);
         std::iter::from_fn(move || {
-            let mut slots = marks.as_mut().map_or_else(Vec::new, |marks| marks.pop_front(rows));
-            while start < end && slots.len() < rows {
-                self.find_occupied(start..end.min(start + STEP), &mut slots);
-                start += STEP;
+            let mut slots = Vec::new();
+            while slots.len() < rows
+                && let Some(start) = starts.next()
+            {
+                match self.marks {
+                    Some(_) => find_marked(marks, start..start + STEP, &mut slots),
+                    None => self.find_occupied(start..end.min(start + STEP), &mut slots),
+                }
             }
             Some(slots).filter(|slots| !slots.is_empty())
         })
@@ -294,5 +299,11 @@ impl GroupTable {
         self.overflowed.range(range).filter_map(|(&slot, totals)| {
             Some((slots.binary_search(&(slot as u32)).ok()?, &**totals))
         })
+    }
+}
+
+fn find_marked(marks: &[u64], among: Range<usize>, slots: &mut Vec<u32>) {
+    for (&word, first) in marks[among.start / 64..].iter().zip(among.step_by(64)) {
+        slots.extend(set_bits(word).map(|bit| (first + bit) as u32));
     }
 }

@@ -8,7 +8,9 @@ use std::hint::select_unpredictable;
 
 use foldhash::fast::RandomState;
 
-use crate::lanes::Lane;
+use crate::Int;
+use crate::evaluate::Evaluator;
+use crate::lanes::{Lane, Lanes, each_width};
 use crate::simd::{prefetch, vectorized};
 
 /// From a packed key to its slot, in order of first appearance.
@@ -92,6 +94,21 @@ impl HashSlots {
         }
         self.lines = larger;
     }
+}
+
+/// Appends the slots of a block's first `count` rows: their keys, unless those are `hashed`.
+pub(crate) fn append_slots(
+    hashed: Option<&mut HashSlots>,
+    evaluator: &mut Evaluator,
+    key: Int,
+    count: usize,
+    slots: &mut Vec<u32>,
+) {
+    evaluator.compute(key.node);
+    each_width!(Lanes, evaluator.lanes(key.node).first(count), codes => match hashed {
+        Some(hashed) => hashed.assign(codes, key.base as u64, slots),
+        None => slots.extend(codes.iter().map(|code| (key.base as usize + code.index()) as u32)),
+    })
 }
 
 /// For a key that is not there.

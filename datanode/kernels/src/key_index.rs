@@ -11,7 +11,7 @@ use arrow::array::{
     Array, ArrayBuilder, ArrayRef, AsArray, BinaryBuilder, Int64Array, Int64Builder, UInt32Array,
 };
 use arrow::compute::{cast, take};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::datatypes::{DataType, Decimal128Type, Float64Type, Int64Type};
 use arrow::error::ArrowError;
 use arrow::util::bit_util::get_bit;
 use foldhash::fast::RandomState;
@@ -57,13 +57,15 @@ const NULL_HASH: u64 = 0x9e37_79b9_7f4a_7c15;
 const KEYS_AHEAD: usize = 16;
 
 impl KeyIndex {
-    /// `None` unless every key is text, binary, an integer, a date or a time.
+    /// `None` unless every key is text, binary, a number, a date or a time. Doubles go by their bits.
     pub fn new(types: Vec<DataType>) -> Option<Self> {
         let stored = |data_type: &DataType| match data_type {
             DataType::Utf8 | DataType::Binary => Some(Stored::Bytes(BinaryBuilder::new())),
-            DataType::Boolean | DataType::Date32 | DataType::Timestamp(..) => {
-                Some(Stored::Ints(Int64Builder::new()))
-            }
+            DataType::Boolean
+            | DataType::Float64
+            | DataType::Decimal128(..)
+            | DataType::Date32
+            | DataType::Timestamp(..) => Some(Stored::Ints(Int64Builder::new())),
             _ => data_type.is_integer().then(|| Stored::Ints(Int64Builder::new())),
         };
         let columns: Vec<_> = types.iter().map(stored).collect::<Option<_>>()?;
@@ -90,9 +92,13 @@ impl KeyIndex {
         slots + self.columns.iter().map(Stored::bytes).sum::<usize>()
     }
 
-    /// Each row's group, in order of first appearance. `None` if two keys have one 64-bit hash, or
-    /// the text is too much; the index is then good only for [`Self::finish`].
+    /// Each row's group, in order of first appearance. `None` if two keys have one 64-bit hash, a
+    /// decimal is wider than that, or the text is too much; the index is then good only for [`Self::finish`].
     pub fn intern(&mut self, keys: &[ArrayRef]) -> Result<Option<Vec<u32>>, ArrowError> {
+        let mut decimals = keys.iter().filter_map(|key| key.as_primitive_opt::<Decimal128Type>());
+        if decimals.any(|key| key.values().iter().any(|&digits| i64::try_from(digits).is_err())) {
+            return Ok(None);
+        }
         let keys =
             keys.iter().zip(&self.columns).map(|(key, stored)| convert(key, &stored.data_type()));
         let keys = keys.collect::<Result<Vec<_>, _>>()?;
@@ -173,6 +179,13 @@ impl KeyIndex {
 fn convert(keys: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     match keys.as_primitive_opt::<Int64Type>() {
         _ if keys.data_type() == to => Ok(Arc::clone(keys)),
+        Some(bits) if *to == DataType::Float64 => {
+            Ok(Arc::new(bits.unary::<_, Float64Type>(|bits| f64::from_bits(bits as u64))))
+        }
+        None if *keys.data_type() == DataType::Float64 => {
+            let floats = keys.as_primitive::<Float64Type>();
+            Ok(Arc::new(floats.unary::<_, Int64Type>(|float| float.to_bits() as i64)))
+        }
         Some(ints) => each_integer_type!(to, T => {
             Ok(Arc::new(ints.unary::<_, T>(|int| int as _).with_data_type(to.clone())))
         }, _ => cast(keys, to)),

@@ -5,16 +5,20 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::physical_expr::PhysicalExprRef;
 use wingmate_flight_proto::plan::shape::{self, scalar_call};
-use wingmate_flight_proto::semantics::{Scalar, Total};
+use wingmate_flight_proto::semantics::{Scalar, Total, has_comoments};
 use wingmate_kernels::{Domain, Int, Mask, Measure, Slots, Values};
 
 use super::Call;
 use super::codes::Coded;
+use super::comoments::{Comoments, FACTORS};
 use super::states::{Counter, State};
 use crate::scan::{Numbers, Value};
 
 /// The rows that a call takes; `None` for all.
 type Taken = Option<Arc<Mask>>;
+
+/// Sums of the products of greater numbers would overflow their word every few rows.
+const MAX_MULTIPLIED: i128 = 1 << 28;
 
 /// The size of a bitmap of keys or distinct values that is worth clearing for so many rows.
 pub fn max_bitmap_bits(rows: u128) -> u128 {
@@ -70,6 +74,7 @@ impl Binder<'_, '_> {
             (_, _, [argument]) if Total::of(call.function.fun()).is_some() => {
                 self.total(argument, filter, previous)
             }
+            (_, _, [y, x]) if has_comoments(call.function.fun()) => self.comoments(x, y, filter),
             _ => None,
         }
     }
@@ -127,6 +132,35 @@ impl Binder<'_, '_> {
             }
         };
         Some(State::Total { sum: self.measure(sum)?, denominator, rows: self.counter(&taken)? })
+    }
+
+    fn comoments(
+        &mut self,
+        x: &PhysicalExprRef,
+        y: &PhysicalExprRef,
+        filter: Taken,
+    ) -> Option<State> {
+        let (x, y) = (self.numbers.of(x)?, self.numbers.of(y)?);
+        let program = &self.numbers.program;
+        let fractions = [program.fraction(x.float()?)?, program.fraction(y.float()?)?];
+        let is_small = |(value, _): &(Int, f64)| {
+            value.bounds().0.abs().max(value.bounds().1.abs()) < MAX_MULTIPLIED
+        };
+        if !fractions.iter().all(is_small) {
+            return None;
+        }
+        let taken = Numbers::both(Numbers::both(x.valid, y.valid), filter);
+        let [x, y] = fractions.map(|(value, _)| self.masked(value, &taken, 0));
+        let values = [x?, y?];
+        let [xx, yy, xy] =
+            FACTORS.map(|(a, b)| self.numbers.program.multiply(values[a], values[b]));
+        let [x, y, xx, yy, xy] = [x, y, xx, yy, xy].map(|value| self.measure(Measure::Sum(value?)));
+        Some(State::Comoments(Comoments {
+            rows: self.counter(&taken)?,
+            sums: [x?, y?],
+            products: [xx?, yy?, xy?],
+            denominators: fractions.map(|(_, denominator)| denominator),
+        }))
     }
 
     fn distinct(

@@ -21,7 +21,7 @@ use wingmate_flight_proto::value::Value;
 use wingmate_kernels::Mask;
 
 use super::roll_up::{RollUp, finish};
-use super::shared::SharedDictionary;
+use super::shared::SharedDictionaries;
 use super::spill::Spill;
 use super::table::{Binding, Table};
 use super::{Aggregates, MAX_PARTIAL_BYTES, reservation};
@@ -44,7 +44,7 @@ pub struct AggregateScan {
     /// Set if the output is final values, not partial states.
     result: Option<(SchemaRef, Arc<Spill>)>,
     shared_keys: OnceCell<Option<(usize, ValueSet)>>,
-    dictionaries: OnceCell<Vec<(usize, Arc<SharedDictionary>)>>,
+    dictionaries: OnceCell<SharedDictionaries>,
     /// By thread: the most partial states that one group can have among those that it returned.
     repeats: Mutex<HashMap<usize, f64>>,
     /// The groups of the threads that have finished, and the number of those still at work.
@@ -53,6 +53,7 @@ pub struct AggregateScan {
 
 impl AggregateScan {
     pub fn new(scanner: Arc<Scanner>, aggregates: Aggregates) -> Self {
+        aggregates.calls.iter().flat_map(|call| &call.picks).for_each(|by| scanner.begin_with(by));
         Self::with_result(scanner, Arc::new(aggregates), None)
     }
 
@@ -76,21 +77,12 @@ impl AggregateScan {
         self.repeats.lock().get(&partition).copied().unwrap_or(0.0)
     }
 
-    async fn find_dictionaries(
-        &self,
-        memory: &MemoryReservation,
-    ) -> Result<Vec<(usize, Arc<SharedDictionary>)>> {
-        let (scan, mut dictionaries) = (&self.scanner.scan, Vec::new());
-        // Groups that each lie in one segment gain nothing by them.
-        if let Some(None) = self.shared_keys.get() {
-            for column in self.aggregates.coded_columns(&scan.schema) {
-                let (cache, id) = (&self.scanner.files.cache, scan.part.column_ids[column]);
-                let current =
-                    SharedDictionary::current(cache, scan.part.relation, id, memory.new_empty());
-                dictionaries.push((column, current.await?));
-            }
+    async fn find_dictionaries(&self, memory: &MemoryReservation) -> Result<SharedDictionaries> {
+        match self.shared_keys.get() {
+            Some(None) => SharedDictionaries::find(&self.scanner, &self.aggregates, memory).await,
+            // Groups that each lie in one segment gain nothing by them.
+            _ => Ok(SharedDictionaries::default()),
         }
-        Ok(dictionaries)
     }
 
     /// A key on which the segments hardly overlap, as when it leads the sort order, and the values
@@ -218,10 +210,8 @@ impl Thread {
     }
 
     fn add(&mut self, mut segment: Segment, rows: &Mask) -> Result<()> {
-        for (column, dictionary) in self.scan.dictionaries.get().into_iter().flatten() {
-            if let Some(recoded) = dictionary.recoded(segment.column(*column), rows.count()) {
-                segment.set_recoded(*column, recoded);
-            }
+        if let Some(dictionaries) = self.scan.dictionaries.get() {
+            dictionaries.recode(&mut segment, rows);
         }
         let binding = Binding::new(&self.scan.aggregates, &segment, rows, self.table.as_ref())?;
         if self
@@ -254,6 +244,8 @@ impl Thread {
 
     fn flush(&mut self) -> Result<()> {
         let Some(table) = self.table.take() else { return Ok(()) };
+        // A roll-up would hold no more groups than this table did.
+        self.merging &= table.bytes() <= MAX_PARTIAL_BYTES;
         let flushed = table.flush(self.scan.shared_keys.get().and_then(Option::as_ref))?;
         if let Some((result, _)) = &self.scan.result {
             for states in &flushed.complete {

@@ -9,6 +9,7 @@ use datafusion::common::Result;
 use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
+use wingmate_flight_proto::semantics::canonical_floats;
 use wingmate_kernels::KeyIndex;
 
 pub enum Groups {
@@ -39,7 +40,9 @@ impl Groups {
             Self::General(general) => general.intern(keys, groups)?,
             Self::Indexed(index, schema) => {
                 let known = index.groups();
-                if let Some(numbers) = index.intern(keys)? {
+                if let Some(numbers) =
+                    index.intern(&Vec::from_iter(keys.iter().map(canonical_floats)))?
+                {
                     *groups = numbers.into_iter().map(|number| number as usize).collect();
                     return Ok(());
                 }

@@ -1,7 +1,8 @@
 //! Packs a segment's group keys into one integer, and turns such integers back into keys.
 //!
 //! An expression of one column is not evaluated for each row. Rows are grouped by the column's
-//! code, or its time bucket, and the expression is evaluated once for each group that occurs.
+//! code, or its time bucket, and the expression is evaluated once for each group that occurs. So is
+//! an expression of several columns that have few values.
 
 use std::sync::Arc;
 
@@ -9,6 +10,8 @@ use arrow::array::{ArrayRef, AsArray, StructArray, UInt64Array};
 use arrow::compute::{concat, take};
 use arrow::datatypes::{DataType, Field};
 use datafusion::physical_expr::PhysicalExprRef;
+use datafusion::physical_expr_common::physical_expr::is_volatile;
+use itertools::Itertools;
 use wingmate_flight_proto::plan::shape::{self, Monotone, time_bucket};
 use wingmate_flight_proto::value::integer_range;
 use wingmate_flight_proto::{Result, error};
@@ -17,7 +20,9 @@ use wingmate_kernels::{Column, Domain, Int, Values, digits};
 use super::codes::{Coded, lasting_domain};
 use super::listed::{branches, coarsened, histogram};
 use super::{Aggregates, Call};
-use crate::scan::{Number, Numbers, Segment, Value, evaluate, may_allocate};
+use crate::scan::{
+    Number, Numbers, Segment, Value, columns_of, evaluate, evaluate_on, may_allocate,
+};
 
 /// Up to this many codes, grouping by a column beats evaluating an expression of it for each row.
 const MAX_GROUPED_CODES: u64 = 1 << 17;
@@ -32,7 +37,7 @@ pub struct KeyLayout {
     pub keys: Vec<Key>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Debug, PartialEq)]
 pub enum Key {
     Part(usize),
     /// The key's expression, with the part's value for its one column.
@@ -42,6 +47,8 @@ pub enum Key {
         /// Whether no two of the part's values give one key.
         distinct: bool,
     },
+    /// The key's expression, with a part's value for each of its columns: `(column, part)`, ascending.
+    Combined(Vec<(usize, usize)>),
     /// A field of the only part, which holds each row's keys as a struct.
     Field(usize),
 }
@@ -59,26 +66,19 @@ impl KeyLayout {
         // Whether each code of a key is paired with many others, so that fewer codes save much.
         let paired = exprs.len() > 1 || aggregates.calls.iter().any(Call::counts_distinct);
         let (mut parts, mut keys) = (Vec::<Coded>::new(), Vec::new());
+        let earlier = |parts: &[Coded]| previous.and_then(|layout| layout.parts.get(parts.len()));
         for expr in exprs {
-            let (coded, column) = source(
-                numbers,
-                expr,
-                paired,
-                all_times,
-                previous.and_then(|layout| layout.parts.get(parts.len())),
-            )?;
-            let same = parts
-                .iter()
-                .position(|part| part.codes == coded.codes && part.domain == coded.domain);
-            let part = same.unwrap_or(parts.len());
-            let distinct = matches!(coded.domain.values, Values::Steps { step, .. }
-                if Monotone::new(expr, &numbers.segment.schema).is_some_and(|key| key.tells_apart(step)));
-            parts.extend(same.is_none().then_some(coded));
-            keys.push(column.map_or(Key::Part(part), |column| Key::Evaluated {
-                part,
-                column,
-                distinct,
-            }));
+            keys.push(match source(numbers, expr, paired, all_times, earlier(&parts))? {
+                Source::Values(coded) => Key::Part(part_for(coded, &mut parts)),
+                Source::Column(coded, column) => {
+                    let distinct = matches!(coded.domain.values, Values::Steps { step, .. }
+                        if Monotone::new(expr, &numbers.segment.schema).is_some_and(|key| key.tells_apart(step)));
+                    Key::Evaluated { part: part_for(coded, &mut parts), column, distinct }
+                }
+                Source::Columns(columns) => Key::Combined(Vec::from_iter(columns.into_iter().map(|column| {
+                    (column, part_for(Coded::stored(numbers, column, earlier(&parts)), &mut parts))
+                }))),
+            });
         }
         if let Some(packed) = pack(numbers, &parts) {
             let lasts = parts.iter().all(|part| part.lasts);
@@ -139,6 +139,10 @@ impl KeyLayout {
                     None => evaluate(expr, column, values(part)?),
                 }
             }
+            Key::Combined(ref columns) => {
+                let columns = columns.iter().map(|&(column, part)| Ok((column, values(part)?)));
+                evaluate_on(expr, columns.collect::<Result<_>>()?, packed.len())
+            }
             Key::Field(field) => match &self.parts[0].values {
                 Values::Unordered(rows) => Ok(take(
                     rows.as_struct().column(field),
@@ -161,26 +165,42 @@ fn pack(numbers: &mut Numbers, parts: &[Coded]) -> Option<Int> {
     })
 }
 
-/// What to group by for a key; and the column that it stands for, if the key is still to be evaluated.
+/// The position of `coded` among `parts`, where it is added unless another key has it too.
+fn part_for(coded: Coded, parts: &mut Vec<Coded>) -> usize {
+    let same = |part: &Coded| part.codes == coded.codes && part.domain == coded.domain;
+    parts.iter().position(same).unwrap_or_else(|| {
+        parts.push(coded);
+        parts.len() - 1
+    })
+}
+
+/// What to group by for a key.
+enum Source {
+    Values(Coded),
+    /// The codes stand for a column, on which the key is still to be evaluated.
+    Column(Coded, usize),
+    Columns(Vec<usize>),
+}
+
 fn source(
     numbers: &mut Numbers,
     expr: &PhysicalExprRef,
     paired: bool,
     all_times: bool,
     previous: Option<&Domain>,
-) -> Result<(Coded, Option<usize>)> {
+) -> Result<Source> {
     let segment = numbers.segment;
     if let Some(column) = shape::column(expr) {
-        return Ok((Coded::stored(numbers, column, previous), None));
+        return Ok(Source::Values(Coded::stored(numbers, column, previous)));
     }
     let data_type = expr.data_type(&segment.schema)?;
     let integer = integer_range(&data_type).and_then(|_| numbers.computed(expr));
     if let Some(coded) = integer.and_then(|number| Coded::computed(numbers, expr, number, previous))
     {
-        return Ok((coded, None));
+        return Ok(Source::Values(coded));
     }
     if let Some(coded) = branches(numbers, expr, previous) {
-        return Ok((coded, None));
+        return Ok(Source::Values(coded));
     }
     if let Some(index) = Segment::only_column(expr) {
         let column = segment.key(index);
@@ -188,18 +208,24 @@ fn source(
             && column.domain().last >= MIN_COARSENED_CODES;
         if let Some(coded) = (paired && has_many_texts).then(|| coarsened(numbers, expr)).flatten()
         {
-            return Ok((coded, None));
+            return Ok(Source::Values(coded));
         }
         let small = column.domain().last < MAX_GROUPED_CODES
             || matches!(column.domain().values, Values::Dictionary(_));
         let coded = bucketed(numbers, expr, index, all_times, previous)
             .or_else(|| small.then(|| Coded::stored(numbers, index, previous)));
         if let Some(coded) = coded {
-            return Ok((coded, Some(index)));
+            return Ok(Source::Column(coded, index));
         }
     }
     if let Some(coded) = histogram(numbers, expr, previous) {
-        return Ok((coded, None));
+        return Ok(Source::Values(coded));
+    }
+    let columns = Vec::from_iter(columns_of(expr).into_iter().sorted());
+    let combinations: f64 =
+        columns.iter().map(|&column| segment.key(column).domain().last as f64 + 1.0).product();
+    if columns.len() > 1 && !is_volatile(expr) && combinations <= segment.rows as f64 {
+        return Ok(Source::Columns(columns));
     }
     let mut pending = numbers.rows.clone();
     let mut pieces = Vec::new();
@@ -207,7 +233,7 @@ fn source(
         pieces.push(segment.evaluate(expr, rows)?);
     }
     let column = spread(numbers, concat(&Vec::from_iter(pieces.iter().map(AsRef::as_ref)))?)?;
-    Ok((Coded::column(numbers, &column, previous), None))
+    Ok(Source::Values(Coded::column(numbers, &column, previous)))
 }
 
 /// A column with the given values in the rows that matter.

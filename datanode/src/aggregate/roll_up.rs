@@ -99,7 +99,7 @@ impl RollUp {
     /// Takes out every group, once: its state, or with a `result` schema its final values.
     pub fn drain(&mut self, result: Option<&SchemaRef>) -> Result<Vec<RecordBatch>> {
         self.added = 0;
-        let Some(mut merged) = self.merged.take() else {
+        let Some(mut merged) = self.merged.take().filter(|merged| merged.groups.len() > 0) else {
             let batches = self.unmerged.drain(..);
             return batches
                 .map(|batch| {

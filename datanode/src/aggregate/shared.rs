@@ -14,9 +14,11 @@ use parking_lot::Mutex;
 use uuid::Uuid;
 use wingmate_flight_proto::Result;
 use wingmate_flight_proto::file::ColumnId;
-use wingmate_kernels::{Column, Recoded, Values};
+use wingmate_kernels::{Column, Mask, Recoded, Values};
 
+use super::Aggregates;
 use crate::cache::{Cache, Cached, Part};
+use crate::scan::{Scanner, Segment};
 
 /// Making a dictionary may take this part of the cache's size.
 const CACHE_PARTS: usize = 4;
@@ -28,10 +30,40 @@ const MAX_INDEXED_CODE: u64 = 1 << 23;
 /// At worst: just after the index has grown.
 const INDEX_BYTES_PER_VALUE: usize = 256;
 
+/// Those of a scan's columns that are grouped by.
+#[derive(Debug, Default)]
+pub struct SharedDictionaries(Vec<(usize, Arc<SharedDictionary>)>);
+
+impl SharedDictionaries {
+    pub async fn find(
+        scanner: &Scanner,
+        aggregates: &Aggregates,
+        memory: &MemoryReservation,
+    ) -> Result<Self> {
+        let (scan, mut dictionaries) = (&scanner.scan, Vec::new());
+        for column in aggregates.coded_columns(&scan.schema) {
+            let (cache, id) = (&scanner.files.cache, scan.part.column_ids[column]);
+            let current =
+                SharedDictionary::current(cache, scan.part.relation, id, memory.new_empty());
+            dictionaries.push((column, current.await?));
+        }
+        Ok(Self(dictionaries))
+    }
+
+    /// Gives a segment the shared codes that exist for it. Its `rows` are being grouped.
+    pub fn recode(&self, segment: &mut Segment, rows: &Mask) {
+        for (column, dictionary) in &self.0 {
+            if let Some(recoded) = dictionary.recoded(segment.column(*column), rows.count()) {
+                segment.set_recoded(*column, recoded);
+            }
+        }
+    }
+}
+
 /// Segments are known by the address of their own encoding, which the `Weak` keeps from being used
 /// again. So nothing here can be stale, whatever becomes of files.
 #[derive(Debug, Default)]
-pub struct SharedDictionary {
+struct SharedDictionary {
     /// `None` where the segment's own dictionary is the shared one.
     recoded: HashMap<usize, (Weak<Column>, Option<Arc<Column>>)>,
     /// The other segments that queries have grouped, and how many rows of each.
@@ -49,7 +81,7 @@ impl Cached for SharedDictionary {
 
 impl SharedDictionary {
     /// The column's dictionary, made anew if that is due and `memory` allows.
-    pub async fn current(
+    async fn current(
         cache: &Cache,
         relation: Uuid,
         column: ColumnId,
@@ -95,7 +127,7 @@ impl SharedDictionary {
     }
 
     /// A segment's column in the shared codes, if it has them. `rows` of it are being grouped.
-    pub fn recoded(&self, own: &Arc<Column>, rows: usize) -> Option<Arc<Column>> {
+    fn recoded(&self, own: &Arc<Column>, rows: usize) -> Option<Arc<Column>> {
         if let Some((_, recoded)) = self.recoded.get(&address(own)) {
             return recoded.clone();
         }

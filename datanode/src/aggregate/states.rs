@@ -11,6 +11,8 @@ use arrow::datatypes::{DataType, FieldRef, i256};
 use wingmate_flight_proto::{Result, bail};
 use wingmate_kernels::{Domain, GroupTable};
 
+use super::comoments::Comoments;
+
 /// The measure that counts the rows a call takes; `None` if it takes all of a group's.
 pub type Counter = Option<usize>;
 
@@ -32,6 +34,7 @@ pub enum State {
         domain: Domain,
     },
     Moments(usize),
+    Comoments(Comoments),
     /// A list of values, from a bitmap or from the rows' codes.
     List {
         codes: usize,
@@ -111,6 +114,7 @@ impl State {
                     )),
                 ]
             }
+            Self::Comoments(state) => state.read(&count(&state.rows), ints),
             Self::List { codes: measure, has_bitmap, domain } => {
                 let DataType::List(item) = fields[0].data_type().clone() else {
                     bail!(Internal, "a state is not the list that was expected")
@@ -160,7 +164,7 @@ fn sums(
 }
 
 /// The conversion of all 128 bits is a slow call.
-fn to_float(int: i128) -> f64 {
+pub fn to_float(int: i128) -> f64 {
     #[cold]
     #[inline(never)]
     fn wide(int: i128) -> f64 {

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array};
 use arrow::compute::take_arrays;
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
+use itertools::Itertools;
 use wingmate_flight_proto::Result;
 use wingmate_flight_proto::prune::ValueSet;
 use wingmate_kernels::{GroupTable, Int, Mask, Measure, Slots};
 
 use super::Aggregates;
+use super::bars::Bars;
 use super::calls::{Binder, max_bitmap_bits};
 use super::keys::{Key, KeyLayout};
 use super::states::State;
@@ -45,6 +47,8 @@ pub struct Table {
     groups: GroupTable,
     /// For the calls that DataFusion computes: each one's position and accumulator.
     decoded: Vec<(usize, Box<dyn GroupsAccumulator>)>,
+    /// If each of those calls picks a group's first row in some order: the bars in those orders.
+    bars: Option<Vec<Bars>>,
     /// Accumulators want groups numbered from 0 in order of appearance. By slot: that number plus one.
     group_numbers: Vec<u32>,
     numbered_groups: usize,
@@ -138,9 +142,11 @@ impl Table {
             None => {
                 let decoded =
                     layout.states.iter().enumerate().filter(|(_, state)| **state == State::Decoded);
-                let decoded = decoded
+                let decoded: Vec<_> = decoded
                     .map(|(call, _)| Ok((call, aggregates.calls[call].accumulator()?)))
                     .collect::<Result<_>>()?;
+                let orders = decoded.iter().map(|(call, _)| aggregates.calls[*call].picks.clone());
+                let bars = orders.unique().map(|order| Some(Bars::new(order?, slots, 1))).collect();
                 let (aggregates, groups) =
                     (Arc::clone(aggregates), GroupTable::new(slots, &measures));
                 Self {
@@ -149,23 +155,35 @@ impl Table {
                     slots,
                     groups,
                     decoded,
+                    bars,
                     group_numbers: Vec::new(),
                     numbered_groups: 0,
                 }
             }
         };
-        let mut row_slots = (!table.decoded.is_empty()).then(Vec::new);
-        table.groups.update(&mut numbers.program, key, &measures, numbers.rows, row_slots.as_mut());
-        if let Some(row_slots) = row_slots {
-            table.accumulate_decoded(numbers.segment, numbers.rows.clone(), &row_slots)?;
+        table.groups.update(&mut numbers.program, key, &measures, numbers.rows);
+        if !table.decoded.is_empty() {
+            let rows = table.picked_rows(&mut numbers, key).unwrap_or_else(|| numbers.rows.clone());
+            let row_slots = table.groups.slots_of(&mut numbers.program, key, &rows);
+            table.accumulate_decoded(numbers.segment, rows, &row_slots)?;
         }
         Ok(table)
+    }
+
+    /// The rows that some call may pick. A group that is new to the table has at least one.
+    fn picked_rows(&mut self, numbers: &mut Numbers, key: Int) -> Option<Mask> {
+        let masks = self.bars.as_mut()?.iter_mut().map(|bars| bars.reaching(numbers, key));
+        masks.collect::<Option<Vec<_>>>()?.into_iter().reduce(|mut all, rows| {
+            all.unite(&rows);
+            all
+        })
     }
 
     pub fn bytes(&self) -> usize {
         let accumulators: usize =
             self.decoded.iter().map(|(_, accumulator)| accumulator.size()).sum();
-        self.groups.bytes() + accumulators + size_of_val(&*self.group_numbers)
+        let bars: usize = self.bars.iter().flatten().map(Bars::bytes).sum();
+        self.groups.bytes() + accumulators + bars + size_of_val(&*self.group_numbers)
     }
 
     fn accumulate_decoded(

@@ -6,8 +6,9 @@ use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::SchemaRef;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::physical_plan::ExecutionPlan;
+use datafusion::physical_plan::coop::cooperative;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use futures::{TryStreamExt, stream};
+use futures::{Stream, TryStreamExt, stream};
 use wingmate_flight_proto::Result;
 use wingmate_flight_proto::plan::{Node, Operator};
 use wingmate_kernels::Mask;
@@ -26,52 +27,37 @@ impl Operator for RowScan {
         _: usize,
         context: Arc<TaskContext>,
     ) -> datafusion::common::Result<SendableRecordBatchStream> {
-        let reader = Reader {
-            scanner: Arc::clone(&node.operator.0),
-            context,
-            schema: node.schema(),
-            current: None,
-        };
-        let batches = stream::try_unfold(reader, async |mut reader| {
-            Result::<_>::Ok(reader.next().await?.map(|batch| (batch, reader)))
-        });
-        Ok(Box::pin(RecordBatchStreamAdapter::new(node.schema(), batches.err_into())))
+        let scanner = &node.operator.0;
+        let segments =
+            stream::try_unfold((Arc::clone(scanner), context), async |(scanner, context)| {
+                Ok(scanner.next(&context).await?.map(|segment| (segment, (scanner, context))))
+            });
+        Ok(decoded_rows(scanner, node.schema(), segments))
     }
 }
 
-struct Reader {
-    scanner: Arc<Scanner>,
-    context: Arc<TaskContext>,
+/// The scan's output columns, in the given rows of each segment.
+pub fn decoded_rows(
+    scanner: &Scanner,
     schema: SchemaRef,
-    /// A segment, and those of its rows that are still to be returned.
-    current: Option<(Segment, Mask)>,
-}
-
-impl Reader {
-    async fn next(&mut self) -> Result<Option<RecordBatch>> {
-        tokio::task::consume_budget().await;
-        loop {
-            if let Some((segment, mask)) = &mut self.current
-                && let rows @ [_, ..] = mask.pop_front(BATCH_ROWS).as_slice()
-            {
-                let columns = self
-                    .scanner
-                    .scan
-                    .part
-                    .output
-                    .iter()
-                    .map(|&column| segment.column(column).decode(rows));
-                let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
-                return Ok(Some(RecordBatch::try_new_with_options(
-                    Arc::clone(&self.schema),
-                    columns.collect::<Result<_, _>>()?,
-                    &options,
-                )?));
-            }
-            self.current = self.scanner.next(&self.context).await?;
-            if self.current.is_none() {
-                return Ok(None);
-            }
-        }
-    }
+    segments: impl Stream<Item = Result<(Segment, Mask)>> + Send + 'static,
+) -> SendableRecordBatchStream {
+    let (scan, output) = (Arc::clone(&scanner.scan), Arc::clone(&schema));
+    let batches = segments.map_ok(move |(segment, mut pending)| {
+        let (scan, schema) = (Arc::clone(&scan), Arc::clone(&schema));
+        let pieces = std::iter::repeat_with(move || pending.pop_front(BATCH_ROWS));
+        stream::iter(pieces.take_while(|rows| !rows.is_empty()).map(move |rows| {
+            let columns =
+                scan.part.output.iter().map(|&column| segment.column(column).decode(&rows));
+            let columns = columns.collect::<Result<_, _>>()?;
+            let options = RecordBatchOptions::new().with_row_count(Some(rows.len()));
+            Result::<_>::Ok(RecordBatch::try_new_with_options(
+                Arc::clone(&schema),
+                columns,
+                &options,
+            )?)
+        }))
+    });
+    let batches = Box::pin(batches.try_flatten().err_into());
+    Box::pin(cooperative(RecordBatchStreamAdapter::new(output, batches)))
 }

@@ -121,7 +121,16 @@ pub fn columns_of(expr: &PhysicalExprRef) -> Vec<usize> {
 /// Evaluates an expression of one column on the given values of it.
 pub fn evaluate(expr: &PhysicalExprRef, column: usize, values: ArrayRef) -> Result<ArrayRef> {
     let rows = values.len();
-    Ok(expr.evaluate(&sparse_batch(vec![(column, values)], rows)?)?.into_array(rows)?)
+    evaluate_on(expr, vec![(column, values)], rows)
+}
+
+/// Evaluates an expression on the given values of its columns, which are in ascending order.
+pub fn evaluate_on(
+    expr: &PhysicalExprRef,
+    columns: Vec<(usize, ArrayRef)>,
+    rows: usize,
+) -> Result<ArrayRef> {
+    Ok(expr.evaluate(&sparse_batch(columns, rows)?)?.into_array(rows)?)
 }
 
 /// A batch with the given columns at their ascending positions, and fillers between them.

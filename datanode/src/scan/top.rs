@@ -8,9 +8,8 @@ use datafusion::physical_expr::PhysicalExprRef;
 use parking_lot::Mutex;
 use wingmate_flight_proto::Result;
 use wingmate_flight_proto::file::Bounds;
-use wingmate_flight_proto::plan::shape::{self, scalar_call};
+use wingmate_flight_proto::plan::shape;
 use wingmate_flight_proto::prune::{Condition, ValueSet};
-use wingmate_flight_proto::semantics::Scalar;
 use wingmate_flight_proto::value::{Value, is_ordered};
 use wingmate_kernels::Mask;
 
@@ -64,10 +63,7 @@ impl TopN {
         rows: usize,
         schema: &Schema,
     ) -> Option<Self> {
-        let column = match scalar_call(key) {
-            Some((Scalar::Canonical, [key])) => shape::column(key),
-            _ => shape::column(key),
-        }?;
+        let column = shape::compared_column(key)?;
         let worthwhile = rows < SEGMENT_ROWS / 2 && is_ordered(schema.field(column).data_type());
         worthwhile.then(|| Self {
             column,
@@ -79,14 +75,6 @@ impl TopN {
 
     pub fn condition(&self) -> Condition {
         Condition::In { column: self.column, values: self.contenders.lock().clone() }
-    }
-
-    /// Orders segments so that the first ones set a bar that prunes the rest.
-    pub fn best_first(&self, a: Option<&Bounds>, b: Option<&Bounds>) -> Ordering {
-        match self.order.descending {
-            true => b.map(|bounds| &bounds.end).cmp(&a.map(|bounds| &bounds.end)),
-            false => a.map(|bounds| &bounds.low).cmp(&b.map(|bounds| &bounds.low)),
-        }
     }
 
     pub fn narrow(&self, segment: &Segment, mask: &mut Mask) -> Result<()> {
@@ -107,5 +95,13 @@ impl TopN {
             *contenders = ValueSet::intersection([std::mem::take(&mut *contenders), reaching]);
         }
         filter::keep(&self.condition(), segment, mask)
+    }
+}
+
+/// Orders segments by their bounds.
+pub fn best_first(a: Option<&Bounds>, b: Option<&Bounds>, descending: bool) -> Ordering {
+    match descending {
+        true => b.map(|bounds| &bounds.end).cmp(&a.map(|bounds| &bounds.end)),
+        false => a.map(|bounds| &bounds.low).cmp(&b.map(|bounds| &bounds.low)),
     }
 }

@@ -20,6 +20,7 @@ const CONSTANTS: &[&str] = &[
     "366503875925",
     "1e3",
 ];
+const ORDERS: &[&str] = &["ASC", "DESC", "ASC NULLS FIRST", "DESC NULLS LAST"];
 const COMPARISONS: &[&str] = &["=", "<>", "<", "<=", ">", ">="];
 
 fn pick<'a>(random: &mut Rng, from: &[&'a str]) -> &'a str {
@@ -32,7 +33,7 @@ pub fn query(random: &mut Rng) -> String {
     match random.u8(..10) {
         0 => format!("SELECT id, {} AS a FROM t {filter}", pick(random, COLUMNS)),
         1 => {
-            let order = pick(random, &["ASC", "DESC", "ASC NULLS FIRST", "DESC NULLS LAST"]);
+            let order = pick(random, ORDERS);
             format!(
                 "SELECT id, {} AS a FROM t {filter} ORDER BY a {order}, id LIMIT {}",
                 if random.bool() { pick(random, COLUMNS).to_owned() } else { number(random) },
@@ -161,6 +162,8 @@ fn number(random: &mut Rng) -> String {
                 "round(y, 1)",
                 "sqrt(y + 9)",
                 "power(y, 2)",
+                "ln(y + id)",
+                "exp(sin(y) * cos(id + y))",
                 "coalesce(y, x)",
             ],
         )
@@ -213,6 +216,9 @@ fn key(random: &mut Rng) -> String {
                 "round(y / 100, 1)",
                 "CAST(ts + INTERVAL '1 hour' AS DATE)",
                 "(few > 2 OR flag)",
+                "concat(flag, '-', few)",
+                "coalesce(s, CAST(few AS TEXT))",
+                "floor(log2(y + few))",
             ],
         )
         .to_owned(),
@@ -220,7 +226,24 @@ fn key(random: &mut Rng) -> String {
 }
 
 fn aggregate(random: &mut Rng) -> String {
-    let call = match random.u8(..12) {
+    let call = match random.u8(..15) {
+        13.. => format!(
+            "{}({} ORDER BY {} {}, id)",
+            pick(random, &["first_value", "last_value"]),
+            pick(random, COLUMNS),
+            if random.bool() {
+                pick(random, COLUMNS).to_owned()
+            } else {
+                format!("{} + few", number(random))
+            },
+            pick(random, ORDERS)
+        ),
+        12 => format!(
+            "{}({}, {})",
+            pick(random, &["regr_sxx", "regr_syy", "regr_avgx", "regr_avgy", "regr_count"]),
+            pick(random, &["few", "id", "y", "i"]),
+            pick(random, &["few", "id - 70", "y"])
+        ),
         0 => "count(*)".to_owned(),
         1 => format!("count({}{})", pick(random, &["", "DISTINCT "]), pick(random, COLUMNS)),
         2..7 => format!("{}({})", pick(random, &["sum", "sum", "avg"]), number(random)),

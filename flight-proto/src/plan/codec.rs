@@ -20,8 +20,8 @@ use serde::{Deserialize, Serialize};
 
 use super::shallow::Shallow;
 use super::{
-    CollectKeys, Contenders, KeyFilter, Node, Nominate, Ranking, Scan, ScanPart, Unordered,
-    operator,
+    CollectKeys, Contenders, KeyFilter, Leading, Node, Nominate, Ranking, Scan, ScanPart,
+    Unordered, operator,
 };
 use crate::ticket;
 use crate::write::Sink;
@@ -37,6 +37,7 @@ enum Encoded {
     Sink(Sink),
     Nominate(Ranking),
     Contenders { ranking: Ranking, schema: Bytes, partitions: usize },
+    Leading(Leading),
 }
 
 pub fn encode_plan(plan: Arc<dyn ExecutionPlan>, context: &TaskContext) -> Result<Bytes> {
@@ -93,6 +94,8 @@ impl PhysicalExtensionCodec for Codec {
                 schema: encode_schema(&plan.schema())?,
                 partitions,
             }
+        } else if let Some(leading) = operator::<Leading>(&plan) {
+            Encoded::Leading(Leading::clone(leading))
         } else if plan.is::<Node<Unordered>>() {
             Encoded::Unordered
         } else {
@@ -129,8 +132,11 @@ impl PhysicalExtensionCodec for Codec {
                 decode_schema(schema)?,
                 partitions,
             )),
+            (Encoded::Leading(leading), [input]) if leading.fits(&input.schema()) => {
+                Ok(Node::over(leading, Arc::clone(input)))
+            }
             (Encoded::Unordered, [input]) => Ok(Unordered::over(Arc::clone(input))),
-            _ => Err(internal_datafusion_err!("a plan node has the wrong number of inputs")),
+            _ => Err(internal_datafusion_err!("a plan node does not fit its inputs")),
         }
     }
 }

@@ -8,6 +8,7 @@ use datafusion::common::{Result, ScalarValue};
 use datafusion::logical_expr::Operator;
 use datafusion::physical_expr::expressions::{BinaryExpr, CaseExpr, CastExpr, Column, Literal};
 use datafusion::physical_expr::{PhysicalExprRef, ScalarFunctionExpr};
+use datafusion::physical_plan::aggregates::AggregateExec;
 
 use crate::file::Bounds;
 use crate::prune::ValueSet;
@@ -23,6 +24,21 @@ pub fn literal(expr: &PhysicalExprRef) -> Option<&ScalarValue> {
 
 pub fn column(expr: &PhysicalExprRef) -> Option<usize> {
     expr.downcast_ref::<Column>().map(Column::index)
+}
+
+/// The column of a sort key, which for floats is under the function that leaves them one zero.
+pub fn compared_column(expr: &PhysicalExprRef) -> Option<usize> {
+    match scalar_call(expr) {
+        Some((Scalar::Canonical, [value])) => column(value),
+        _ => column(expr),
+    }
+}
+
+/// Whether some call needs its rows sorted. `first_value` and `last_value` compare them instead.
+pub fn needs_sorted_rows(aggregate: &AggregateExec) -> bool {
+    aggregate.aggr_expr().iter().any(|call| {
+        !call.order_bys().is_empty() && !matches!(call.fun().name(), "first_value" | "last_value")
+    })
 }
 
 /// `expr` with each of its columns replaced.

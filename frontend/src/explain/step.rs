@@ -93,6 +93,7 @@ pub fn describe(plan: &Plan) -> Option<String> {
         }
         "Nominate" => "Hold the groups, and name the leading ones".to_owned(),
         "Contenders" => "Release the groups that can be among the first".to_owned(),
+        "Leading" => "Keep the rows that can be among the first of their partition".to_owned(),
         "Replay" => "Evaluate once for all references".to_owned(),
         "CrossJoinExec" => "Cross join".to_owned(),
         "UnionExec" => "Union all".to_owned(),
@@ -115,7 +116,12 @@ fn call(function: &AggregateFunctionExpr, filter: Option<&PhysicalExprRef>) -> S
     let (name, arguments) = (function.fun().name(), list(&function.expressions()));
     let arguments = if (name, arguments.as_str()) == ("count", "1") { "*" } else { &arguments };
     let filter = filter.map_or(String::new(), |filter| format!(" FILTER (WHERE {})", sql(filter)));
-    format!("{name}({}{arguments}){filter}", if function.is_distinct() { "DISTINCT " } else { "" })
+    let distinct = if function.is_distinct() { "DISTINCT " } else { "" };
+    let by = match function.order_bys() {
+        [] => String::new(),
+        keys => format!(" ORDER BY {}", order(keys)),
+    };
+    format!("{name}({distinct}{arguments}{by}){filter}")
 }
 
 fn list(exprs: &[PhysicalExprRef]) -> String {

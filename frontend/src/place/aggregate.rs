@@ -7,7 +7,7 @@ use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use wingmate_flight_proto::Result;
-use wingmate_flight_proto::plan::shape::{self, Monotone};
+use wingmate_flight_proto::plan::shape::{self, Monotone, needs_sorted_rows};
 use wingmate_flight_proto::plan::{Ranking, operator};
 use wingmate_flight_proto::semantics::with_sorted_sets;
 
@@ -45,7 +45,7 @@ impl Placer<'_> {
             return Ok(Some(Placed::single(self.gather(finished, None, None)?)));
         }
         let (many, is_plain) = (is_large && has_keys, first.group_expr().is_single());
-        let is_fused = is_plain && !is_ordered(first) && is_scan(first.input());
+        let is_fused = is_plain && !needs_sorted_rows(first) && is_scan(first.input());
         let ranking =
             ranking.filter(|_| is_fused && groups > MAX_UNRANKED_GROUPS && !self.repeated);
         // One datanode's threads would otherwise merge all their groups in one of them.
@@ -60,8 +60,8 @@ impl Placer<'_> {
             _ if is_local => finish_in_place(partial, last)?,
             _ if many && !self.repeated => {
                 let what = match groups > MAX_GATHERED_GROUPS {
-                    true => format!("{} groups", about(groups)),
-                    false => format!("{} values", about(listed)),
+                    true => about(groups, "group"),
+                    false => about(listed, "value"),
                 };
                 self.finish_shuffled(partial, last, ranking, &what)?
             }
@@ -77,7 +77,7 @@ impl Placer<'_> {
         if keys.has_grouping_set() && keys.is_empty() {
             input = Placed::single(self.gather(input, None, None)?);
         }
-        if is_ordered(first) {
+        if needs_sorted_rows(first) {
             input.plan = in_required_order(last.input(), 0, input.plan)?;
         }
         let nodes = input.site.nodes().filter(|_| !is_scan(first.input()));
@@ -98,7 +98,7 @@ impl Placer<'_> {
         last: &AggregateExec,
     ) -> Result<Placed> {
         // A scan rolls up its own threads.
-        if partitions(&partial.plan) > 1 && !is_ordered(first) && !is_scan(first.input()) {
+        if partitions(&partial.plan) > 1 && !needs_sorted_rows(first) && !is_scan(first.input()) {
             partial.plan =
                 finishing(last, AggregateMode::PartialReduce, one_partition(partial.plan))?;
         }
@@ -132,10 +132,6 @@ fn finish_in_place(Placed { mut plan, site }: Placed, last: &AggregateExec) -> R
     Ok(Placed { plan: finishing(last, AggregateMode::FinalPartitioned, plan)?, site })
 }
 
-fn is_ordered(aggregate: &AggregateExec) -> bool {
-    aggregate.aggr_expr().iter().any(|call| !call.order_bys().is_empty())
-}
-
 /// The `last` step of an aggregate, in another mode and over another input.
 fn finishing(last: &AggregateExec, mode: AggregateMode, input: Plan) -> Result<Plan> {
     let (keys, calls, filters) =
@@ -154,7 +150,7 @@ fn has_key_of_one_node(partial: &Plan) -> bool {
         .any(|key| scan.divides_by(key).is_some())
 }
 
-fn is_scan(plan: &Plan) -> bool {
+pub(super) fn is_scan(plan: &Plan) -> bool {
     operator::<Access>(plan).is_some()
         || (plan.is::<ProjectionExec>() && is_scan(plan.children()[0]))
 }

@@ -194,9 +194,9 @@ impl Placer<'_> {
             .min_by(|a, b| a.1.total_cmp(&b.1));
         if let Some((side, _)) = cheapest {
             let reason = format!(
-                "copying {} rows is the cheapest way to meet the other side's {} rows",
-                about(join.rows[side]),
-                about(join.rows[1 - side])
+                "copying {} is the cheapest way to meet {} on the other side",
+                about(join.rows[side], "row"),
+                about(join.rows[1 - side], "row")
             );
             sides[side] =
                 Placed { plan: self.broadcast(sides[side].clone(), reason)?, site: Site::Copies };
@@ -206,8 +206,8 @@ impl Placer<'_> {
             shuffled.map_or_else(|| (0..join.on[LEFT].len()).collect(), |(_, positions)| positions);
         for side in moved.into_iter().filter(|_| has_keys) {
             let reason = format!(
-                "the join's sides are not laid out alike, and moving these {} rows beats a broadcast",
-                about(join.rows[side])
+                "the join's sides are not laid out alike, and moving {} beats a broadcast",
+                about(join.rows[side], "row")
             );
             let keys = positions.iter().map(|&key| Arc::clone(&join.on[side][key])).collect();
             sides[side] = self.shuffle(sides[side].clone(), keys, reason)?;

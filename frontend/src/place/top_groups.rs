@@ -3,16 +3,14 @@
 use std::sync::Arc;
 
 use datafusion::logical_expr::Operator;
-use datafusion::physical_expr::PhysicalExprRef;
 use datafusion::physical_expr::expressions::BinaryExpr;
 use datafusion::physical_plan::aggregates::AggregateExec;
 use datafusion::physical_plan::filter::FilterExec;
 use datafusion::physical_plan::projection::ProjectionExec;
 use datafusion::physical_plan::sorts::sort::SortExec;
 use wingmate_flight_proto::Result;
-use wingmate_flight_proto::plan::shape::{self, scalar_call};
+use wingmate_flight_proto::plan::shape::{self, compared_column};
 use wingmate_flight_proto::plan::{Amount, Contenders, Node, Nominate, Ranking};
-use wingmate_flight_proto::semantics::Scalar;
 
 use super::stage::partitions;
 use super::{Placed, Placer, Plan, Site};
@@ -47,13 +45,6 @@ pub(super) fn ranked(sort: &SortExec) -> Option<(Plan, Ranking)> {
     };
     let nulls_first = first.options.nulls_first;
     Some((Arc::clone(plan), Ranking { id: 0, keys, amount, by, nulls_first, groups }))
-}
-
-fn compared_column(expr: &PhysicalExprRef) -> Option<usize> {
-    match scalar_call(expr) {
-        Some((Scalar::Canonical, [value])) => shape::column(value),
-        _ => shape::column(expr),
-    }
 }
 
 /// For a HAVING that only sets a floor under an output column: that column in its input.

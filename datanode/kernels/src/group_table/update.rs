@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::{COUNT_SHIFT, GroupTable, Measure, Place};
 use crate::evaluate::Evaluator;
+use crate::hash_slots::append_slots;
 use crate::lanes::{Lane, Lanes, each_width, width_for};
 use crate::mask::count_ones;
 use crate::program::Op;
@@ -82,15 +83,8 @@ impl Costs {
 }
 
 impl GroupTable {
-    /// Adds the `rows` of a segment. If `row_slots` is given, each row's slot is appended to it.
-    pub fn update(
-        &mut self,
-        program: &mut Program,
-        key: Int,
-        measures: &[Measure],
-        rows: &Mask,
-        mut row_slots: Option<&mut Vec<u32>>,
-    ) {
+    /// Adds the `rows` of a segment.
+    pub fn update(&mut self, program: &mut Program, key: Int, measures: &[Measure], rows: &Mask) {
         let key = program.unit_steps(key);
         for (place, &measure) in self.places.iter_mut().zip(measures) {
             place.measure = match measure {
@@ -101,8 +95,7 @@ impl GroupTable {
             };
         }
         let lists = measures.iter().any(|measure| matches!(measure, Measure::Listed { .. }));
-        let costs = (self.hashed.is_none() && row_slots.is_none() && !lists)
-            .then(|| Costs::new(self, program, key));
+        let costs = (self.hashed.is_none() && !lists).then(|| Costs::new(self, program, key));
         let mut evaluator = Evaluator::new(program);
         let (mut slots, mut groups) = (Vec::new(), Vec::new());
         for (block, words) in rows.words.chunks(BLOCK_WORDS).enumerate() {
@@ -138,15 +131,22 @@ impl GroupTable {
             evaluator.start_compacted(block, words, count);
             self.mark_distinct(&mut evaluator, count);
             if way == Way::Scattered {
-                self.scatter_block(
-                    &mut evaluator,
-                    key,
-                    count,
-                    &mut slots,
-                    row_slots.as_deref_mut(),
-                );
+                self.scatter_block(&mut evaluator, key, count, &mut slots);
             }
         }
+    }
+
+    /// The slot of each of `rows`, which have been added.
+    pub fn slots_of(&mut self, program: &mut Program, key: Int, rows: &Mask) -> Vec<u32> {
+        let (key, mut slots) = (program.unit_steps(key), Vec::with_capacity(rows.count()));
+        let mut evaluator = Evaluator::new(program);
+        for (block, words) in rows.words.chunks(BLOCK_WORDS).enumerate() {
+            if let count @ 1.. = count_ones(words) {
+                evaluator.start_compacted(block, words, count);
+                append_slots(self.hashed.as_mut(), &mut evaluator, key, count, &mut slots);
+            }
+        }
+        slots
     }
 
     fn mark_distinct(&mut self, evaluator: &mut Evaluator, count: usize) {
@@ -221,7 +221,6 @@ impl GroupTable {
         key: Int,
         count: usize,
         slots: &mut Vec<u32>,
-        row_slots: Option<&mut Vec<u32>>,
     ) {
         evaluator.compute(key.node);
         self.places.iter().for_each(|place| compute(evaluator, place.measure));
@@ -246,9 +245,6 @@ impl GroupTable {
                         place.lists.add((lanes, first_slot), (codes, code), flags_of(evaluator, flags))
                     });
                 }
-            }
-            if let Some(row_slots) = row_slots {
-                row_slots.extend(lanes.iter().map(|slot| (first_slot + slot.index()) as u32));
             }
         });
     }

@@ -17,6 +17,12 @@ pub enum Function {
     Abs,
     Sqrt,
     Round(Rounding),
+    Ln,
+    Log2,
+    Log10,
+    Exp,
+    Sin,
+    Cos,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,6 +73,12 @@ impl Function {
             Self::Abs => value.abs(),
             Self::Sqrt => value.sqrt(),
             Self::Round(rounding) => rounding.apply(value),
+            Self::Ln => value.ln(),
+            Self::Log2 => value.log2(),
+            Self::Log10 => value.log10(),
+            Self::Exp => value.exp(),
+            Self::Sin => value.sin(),
+            Self::Cos => value.cos(),
         }
     }
 }

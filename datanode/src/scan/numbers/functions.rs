@@ -12,6 +12,16 @@ use wingmate_kernels::{FloatOp, Function, Rounding};
 
 use super::{Number, Numbers, Value, is_shallow};
 
+/// These take a call for each row, so a table of their results is better where a column has few codes.
+const SLOW_FUNCTIONS: [(&str, Function); 6] = [
+    ("ln", Function::Ln),
+    ("log2", Function::Log2),
+    ("log10", Function::Log10),
+    ("exp", Function::Exp),
+    ("sin", Function::Sin),
+    ("cos", Function::Cos),
+];
+
 /// How a call rounds a double: the way, what is rounded to a whole number, and what that is then divided by.
 pub fn rounding(expr: &PhysicalExprRef) -> Option<(Rounding, PhysicalExprRef, f64)> {
     let call = expr.downcast_ref::<ScalarFunctionExpr>()?;
@@ -82,6 +92,10 @@ impl Numbers<'_> {
                 let is_alone: PhysicalExprRef = Arc::new(IsNullExpr::new(Arc::clone(b)));
                 let first = vec![(binary(&is_alone, Operator::Or, &beats), Arc::clone(a))];
                 self.case(&CaseExpr::try_new(None, first, Some(Arc::clone(b))).ok()?, data_type)
+            }
+            (name, [operand]) if is_double => {
+                let (_, function) = SLOW_FUNCTIONS.into_iter().find(|(known, _)| *known == name)?;
+                self.looked_up(expr).or_else(|| self.apply(function, operand))
             }
             _ => None,
         }
