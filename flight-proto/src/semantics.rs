@@ -153,15 +153,27 @@ impl AnalyzerRule for Rewrite {
                     &scan.source.schema(),
                 )?);
             }
-            let names = NamePreserver::new(&plan);
-            let plan = plan.map_expressions(|expr| {
-                let name = names.save(&expr);
-                let expr =
-                    expr.transform_up(|expr| (self.expr)(expr, &schema).map(Transformed::yes))?;
-                Ok(expr.update_data(|expr| name.restore(expr)))
+            let plan = rewrite_keeping_names(plan, |expr| {
+                (self.expr)(expr, &schema).map(Transformed::yes)
             })?;
             (self.plan)(plan.data, &schema)?.recompute_schema().map(Transformed::yes)
         });
         Ok(rewritten?.data)
     }
+}
+
+/// Rewrites a node's expressions from the leaves up. The nodes above still find its columns.
+pub fn rewrite_keeping_names(
+    plan: LogicalPlan,
+    rewrite: impl Fn(Expr) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
+    let names = NamePreserver::new(&plan);
+    let column = |expr: Expr| {
+        let name = names.save(&expr);
+        Ok(expr.transform_up(&rewrite)?.update_data(|expr| name.restore(expr)))
+    };
+    plan.map_expressions(|expr| match expr {
+        Expr::GroupingSet(_) => expr.map_children(column),
+        _ => column(expr),
+    })
 }

@@ -82,6 +82,7 @@ async fn optimize(binder: &Binder, plan: LogicalPlan) -> PlanResult<Arc<dyn Exec
         false => ordered.data,
     };
     let plan = plan.transform_up(window_keys::as_columns)?.data;
+    let plan = plan.transform_up(guards::without_repeated_keys)?.data;
     DefaultPhysicalPlanner::default().create_physical_plan(&plan, binder.state()).await
 }
 

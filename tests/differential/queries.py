@@ -54,7 +54,7 @@ def _groups(rng, tables):
 
 def _rollup(rng, tables):
     source, scope = _source(rng, tables)
-    keys = list(dict.fromkeys(scope.column()[0] for _ in range(2)))
+    keys = list(dict.fromkeys([scope.column()[0], scope.scalar()]))
     listed = ", ".join(keys)
     sets = rng.choice([f"ROLLUP ({listed})", f"CUBE ({listed})", f"GROUPING SETS (({listed}), ())"])
     items = [*keys, f"grouping({keys[0]})", scope.aggregate()]

@@ -93,7 +93,7 @@ impl KeyIndex {
     }
 
     /// Each row's group, in order of first appearance. `None` if two keys have one 64-bit hash, a
-    /// decimal is wider than that, or the text is too much; the index is then good only for [`Self::finish`].
+    /// decimal needs more bits, or the text is too much; the index is then good only for [`Self::finish`].
     pub fn intern(&mut self, keys: &[ArrayRef]) -> Result<Option<Vec<u32>>, ArrowError> {
         let mut decimals = keys.iter().filter_map(|key| key.as_primitive_opt::<Decimal128Type>());
         if decimals.any(|key| key.values().iter().any(|&digits| i64::try_from(digits).is_err())) {

@@ -21,6 +21,7 @@ use crate::scan::{Numbers, Scanner, Segment, decoded_rows};
 
 /// Keys index an array of up to this many ranks for each row of a segment.
 const DENSE_RANKS_PER_ROW: u128 = 8;
+const HASHED_WORDS_PER_GROUP: usize = 4;
 
 #[derive(Debug)]
 pub struct LeadingRows {
@@ -97,7 +98,7 @@ impl Thread {
             size => (Slots::Hashed, size.min(count)),
         };
         let held = self.bars.as_ref().map_or(0, |(_, bars)| bars.bytes());
-        let added = size_of::<u64>() * new_groups as usize * (wanted + 4);
+        let added = size_of::<u64>() * new_groups as usize * (wanted + HASHED_WORDS_PER_GROUP);
         if added > MAX_PARTIAL_BYTES || self.memory.try_resize(held + added).is_err() {
             self.bars = None;
             self.memory.free();

@@ -228,7 +228,7 @@ fn key(random: &mut Rng) -> String {
 fn aggregate(random: &mut Rng) -> String {
     let call = match random.u8(..15) {
         13.. => format!(
-            "{}({} ORDER BY {} {}, id)",
+            "{}({} ORDER BY {} {}, -id)",
             pick(random, &["first_value", "last_value"]),
             pick(random, COLUMNS),
             if random.bool() {

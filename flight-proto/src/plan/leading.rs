@@ -21,7 +21,7 @@ pub struct Leading {
 }
 
 impl Leading {
-    /// Each row that leads is put among the others in turn, which for more would take too long.
+    /// Each row that leads for a while costs time in proportion to `rows`.
     pub const MAX_ROWS: usize = 256;
 
     pub fn fits(&self, input: &Schema) -> bool {

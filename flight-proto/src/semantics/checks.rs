@@ -6,9 +6,8 @@ use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::functions::math::round;
 use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction, SetComparison};
 use datafusion::logical_expr::{
-    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, Operator, SortExpr, TryCast, lit,
+    BinaryExpr, Cast, Distinct, Expr, ExprSchemable, LogicalPlan, Operator, SortExpr, TryCast, lit,
 };
-use itertools::Itertools;
 
 use super::{Scalar, date_part, intervals, with_seconds};
 use crate::plan::shape::{is_widening, scale};
@@ -86,9 +85,6 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
                 call.params.args.iter_mut().for_each(|argument| canonicalize(argument, schema));
             }
             canonicalize_order(&mut call.params.order_by, schema)?;
-            // A repeated key changes no order, and `first_value` would panic at it.
-            let order = std::mem::take(&mut call.params.order_by).into_iter();
-            call.params.order_by = order.unique_by(|key| key.expr.clone()).collect();
             if call.func.name() == "median"
                 && call.params.args[0].get_type(schema)? == DataType::Float64
             {
@@ -99,10 +95,7 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
             if call.params.distinct {
                 intervals::distinct_by_span(call.fun.name(), &mut call.params.args, schema)?;
             }
-            for key in &mut call.params.partition_by {
-                canonicalize(key, schema);
-                intervals::by_span(key, schema)?;
-            }
+            call.params.partition_by.iter_mut().try_for_each(|key| as_key(key, schema))?;
             canonicalize_order(&mut call.params.order_by, schema)?;
         }
         _ => {}
@@ -111,8 +104,13 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
 }
 
 pub(super) fn rewrite_plan(mut plan: LogicalPlan, schema: &DFSchema) -> Result<LogicalPlan> {
-    if let LogicalPlan::Sort(sort) = &mut plan {
-        canonicalize_order(&mut sort.expr, schema)?;
+    match &mut plan {
+        LogicalPlan::Sort(sort) => canonicalize_order(&mut sort.expr, schema)?,
+        LogicalPlan::Distinct(Distinct::On(distinct)) => {
+            let order = distinct.sort_expr.iter_mut().flatten().map(|key| &mut key.expr);
+            distinct.on_expr.iter_mut().chain(order).try_for_each(|key| as_key(key, schema))?;
+        }
+        _ => {}
     }
     intervals::rewrite_plan(plan, schema)
 }
@@ -167,11 +165,13 @@ fn canonicalize(expr: &mut Expr, schema: &DFSchema) {
 }
 
 fn canonicalize_order(order: &mut [SortExpr], schema: &DFSchema) -> Result<()> {
-    for key in order {
-        canonicalize(&mut key.expr, schema);
-        intervals::by_span(&mut key.expr, schema)?;
-    }
-    Ok(())
+    order.iter_mut().try_for_each(|key| as_key(&mut key.expr, schema))
+}
+
+/// Gives equal values equal bits, for an operator that sorts or partitions by them.
+fn as_key(key: &mut Expr, schema: &DFSchema) -> Result<()> {
+    canonicalize(key, schema);
+    intervals::by_span(key, schema)
 }
 
 /// Leaves the marker on a cast, where it is there for the optimiser.

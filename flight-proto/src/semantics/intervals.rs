@@ -16,6 +16,31 @@ use datafusion::logical_expr::{
 
 use super::{Scalar, extreme};
 
+/// The functions that are known not to compare what their arguments hold.
+const ONLY_MOVE_VALUES: &[&str] = &[
+    "array_agg",
+    "array_append",
+    "array_concat",
+    "array_element",
+    "array_length",
+    "array_prepend",
+    "array_slice",
+    "array_to_string",
+    "arrow_typeof",
+    "cardinality",
+    "coalesce",
+    "count",
+    "first_value",
+    "get_field",
+    "lag",
+    "last_value",
+    "lead",
+    "make_array",
+    "named_struct",
+    "nth_value",
+    "struct",
+];
+
 pub(super) fn is_interval(expr: &Expr, schema: &DFSchema) -> bool {
     matches!(expr.get_type(schema), Ok(DataType::Interval(_)))
 }
@@ -43,23 +68,12 @@ fn refuse_nested<'a>(
 
 /// Refuses an expression that may compare the intervals inside a list or a struct.
 pub(super) fn check(expr: &Expr, schema: &DFSchema) -> Result<()> {
-    const ONLY_MOVE_VALUES: [&str; 12] = [
-        "array_agg",
-        "array_element",
-        "array_length",
-        "array_slice",
-        "cardinality",
-        "coalesce",
-        "first_value",
-        "get_field",
-        "last_value",
-        "make_array",
-        "named_struct",
-        "struct",
-    ];
-    let compared = |function: &str, distinct: bool, args| {
-        let compares = distinct || !(function == "count" || ONLY_MOVE_VALUES.contains(&function));
-        if compares { refuse_nested(args, schema) } else { Ok(()) }
+    let compared = |function: &str, distinct: bool, args: &[Expr]| {
+        let compares = distinct || !ONLY_MOVE_VALUES.contains(&function);
+        if compares && args.iter().any(|arg| holds_intervals(arg, schema)) {
+            return not_impl_err!("{function} of intervals inside a list or a struct");
+        }
+        Ok(())
     };
     match expr {
         Expr::BinaryExpr(BinaryExpr { left: tested, .. })
@@ -140,10 +154,6 @@ pub(super) fn rewrite_plan(mut plan: LogicalPlan, schema: &DFSchema) -> Result<L
                     join.join_constraint = JoinConstraint::On;
                 }
             }
-        }
-        LogicalPlan::Distinct(Distinct::On(distinct)) => {
-            let order = distinct.sort_expr.iter_mut().flatten().map(|key| &mut key.expr);
-            distinct.on_expr.iter_mut().chain(order).try_for_each(|key| by_span(key, schema))?;
         }
         LogicalPlan::Distinct(Distinct::All(input)) => {
             let keys = Vec::from_iter(input.schema().iter().map(Expr::from));

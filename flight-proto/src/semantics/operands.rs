@@ -102,17 +102,19 @@ pub(super) fn rewrite(mut expr: Expr, schema: &DFSchema) -> Result<Expr> {
         }
         _ => {}
     }
-    // DataFusion refuses the default frame over intervals. An offset would not be of a span's type.
+    // DataFusion refuses the default frame over lengths of time. An offset would not fit their stand-ins.
     if let Expr::WindowFunction(call) = &mut expr {
         let frame = &call.params.window_frame;
         let has_no_offset = [&frame.start_bound, &frame.end_bound]
             .iter()
             .all(|bound| bound.is_unbounded() || **bound == WindowFrameBound::CurrentRow);
         if has_no_offset {
-            call.params
-                .order_by
-                .iter_mut()
-                .try_for_each(|key| intervals::by_span(&mut key.expr, schema))?;
+            for key in &mut call.params.order_by {
+                intervals::by_span(&mut key.expr, schema)?;
+                if matches!(key.expr.get_type(schema), Ok(DataType::Duration(_))) {
+                    cast_in_place(&mut key.expr, DataType::Int64);
+                }
+            }
         }
     }
     Ok(expr)

@@ -5,9 +5,12 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{JoinType, NullEquality, Result, ScalarValue, not_impl_err};
 use datafusion::logical_expr::utils::{conjunction, split_conjunction_owned};
-use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, lit};
+use datafusion::logical_expr::{
+    BinaryExpr, Cast, Expr, ExprSchemable, LogicalPlan, SortExpr, TryCast, lit,
+};
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
-use wingmate_flight_proto::semantics::canonical_floats;
+use itertools::Itertools;
+use wingmate_flight_proto::semantics::{canonical_floats, rewrite_keeping_names};
 
 type Rule = Arc<dyn OptimizerRule + Send + Sync>;
 
@@ -102,4 +105,29 @@ pub fn refuse_subqueries(plan: &LogicalPlan) -> Result<()> {
         false => Ok(TreeNodeRecursion::Continue),
     };
     plan.apply(|plan| plan.apply_expressions(refuse)).map(drop)
+}
+
+/// A repeated key changes no order, and `first_value` would panic at it. Optimising can make one.
+pub fn without_repeated_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    let LogicalPlan::Aggregate(aggregate) = &plan else { return Ok(Transformed::no(plan)) };
+    let schema = Arc::clone(aggregate.input.schema());
+    // The physical plan has neither aliases nor casts to the same type.
+    let bare = |expr: Expr| match expr {
+        Expr::Cast(Cast { expr, field }) | Expr::TryCast(TryCast { expr, field })
+            if expr.get_type(&schema)? == *field.data_type() =>
+        {
+            Ok(Transformed::yes(*expr))
+        }
+        other => Ok(Transformed::yes(other.unalias())),
+    };
+    rewrite_keeping_names(plan, |mut expr| {
+        if let Expr::AggregateFunction(call) = &mut expr {
+            let order = std::mem::take(&mut call.params.order_by).into_iter();
+            let key = |key: &SortExpr| {
+                key.expr.clone().transform_up(bare).map_or(key.expr.clone(), |bare| bare.data)
+            };
+            call.params.order_by = order.unique_by(key).collect();
+        }
+        Ok(Transformed::yes(expr))
+    })
 }

@@ -60,11 +60,18 @@ fn count_rounds(
     term: &LogicalPlan,
     references: &mut HashMap<usize, usize>,
 ) -> Result<TreeNodeRecursion> {
+    let names = binder.query_names.lock();
     term.apply_with_subqueries(|plan| {
         if let LogicalPlan::SubqueryAlias(query) = plan
-            && binder.with_names.lock().contains(query.alias.table())
+            && names.with.contains(query.alias.table())
             && must_share(query).unwrap_or(false)
         {
+            if names.in_from.contains(query.alias.table()) {
+                return not_impl_err!(
+                    "a WITH query and a subquery both named {} in a recursion; rename one",
+                    query.alias
+                );
+            }
             *references.entry(identity(query)).or_insert(0) += 1;
         }
         Ok(TreeNodeRecursion::Continue)

@@ -2,8 +2,9 @@
 
 mod constants;
 mod context;
+mod query_names;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -12,21 +13,22 @@ use std::time::SystemTime;
 use arrow::datatypes::{DataType, Field, FieldRef, Schema};
 use chrono::{DateTime, Utc};
 use datafusion::common::alias::AliasGenerator;
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::Transformed;
 use datafusion::common::{ScalarValue, plan_datafusion_err};
 use datafusion::execution::SessionState;
-use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, lit};
 use datafusion::sql::planner::{ParserOptions, SqlToRel};
-use datafusion::sql::sqlparser::ast::{self, ColumnDef, Visit, Visitor};
+use datafusion::sql::sqlparser::ast::{self, ColumnDef, Visit};
 use itertools::Itertools;
 use parking_lot::Mutex;
+use query_names::QueryNames;
+use wingmate_flight_proto::semantics::rewrite_keeping_names;
 use wingmate_flight_proto::write::plain_type;
 use wingmate_flight_proto::{Error, Result, bail};
 
 use super::name_clash::{self, result_name};
 use super::parameters::variable_position;
-use super::{expansion, normalize, parameter_position, parse_query};
+use super::{expansion, parameter_position, parse_query};
 use crate::catalog::{Snapshot, Table, View};
 use crate::session::Session;
 
@@ -45,8 +47,7 @@ pub struct Binder {
     parameters: Vec<ScalarValue>,
     /// The tables that were named so far.
     pub tables: Mutex<Vec<Arc<Table>>>,
-    /// The names of WITH queries so far. A plan does not tell those from other subqueries.
-    pub with_names: Mutex<HashSet<String>>,
+    pub query_names: Mutex<QueryNames>,
 }
 
 impl Binder {
@@ -59,7 +60,7 @@ impl Binder {
             aliases: Arc::default(),
             parameters: Vec::new(),
             tables: Mutex::default(),
-            with_names: Mutex::default(),
+            query_names: Mutex::default(),
         }
     }
 
@@ -172,7 +173,7 @@ impl Binder {
             ));
         }
         expansion::check(&query, &self.snapshot().views)?;
-        let _ = query.visit(&mut WithNames(&mut self.with_names.lock()));
+        let _ = query.visit(&mut *self.query_names.lock());
         self.planner().sql_statement_to_plan(ast::Statement::Query(Box::new(query)))
     }
 
@@ -198,18 +199,10 @@ impl Binder {
     /// The plan, with its types settled and Wingmate's rules applied.
     pub fn analyzed(&self, plan: LogicalPlan) -> PlanResult<LogicalPlan> {
         let bind = |plan: LogicalPlan| {
-            let names = NamePreserver::new(&plan);
-            plan.map_expressions(|expr| {
-                let name = names.save(&expr);
-                let bound = expr.transform_up(|expr| match &expr {
-                    Expr::ScalarVariable(_, name) => {
-                        Ok(self.parameter(name).map_or(Transformed::no(expr.clone()), |value| {
-                            Transformed::yes(lit(value.clone()))
-                        }))
-                    }
-                    _ => Ok(Transformed::no(expr)),
-                })?;
-                Ok(bound.update_data(|expr| name.restore(expr)))
+            rewrite_keeping_names(plan, |expr| {
+                let Expr::ScalarVariable(_, name) = &expr else { return Ok(Transformed::no(expr)) };
+                let value = self.parameter(name).map(|value| lit(value.clone()));
+                Ok(value.map_or(Transformed::no(expr), Transformed::yes))
             })
         };
         let plan = if self.parameters.is_empty() {
@@ -222,17 +215,5 @@ impl Binder {
 
     fn parameter(&self, name: &[String]) -> Option<&ScalarValue> {
         self.parameters.get(variable_position(name.first()?)?)
-    }
-}
-
-struct WithNames<'a>(&'a mut HashSet<String>);
-
-impl Visitor for WithNames<'_> {
-    type Break = ();
-
-    fn pre_visit_query(&mut self, query: &ast::Query) -> ControlFlow<()> {
-        let queries = query.with.iter().flat_map(|with| &with.cte_tables);
-        self.0.extend(queries.map(|query| normalize(&query.alias.name)));
-        ControlFlow::Continue(())
     }
 }
