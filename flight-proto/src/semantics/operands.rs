@@ -4,12 +4,13 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, TimeUnit};
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, Result, ScalarValue};
 use datafusion::logical_expr::binary::type_union_resolution;
 use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction, SetComparison};
 use datafusion::logical_expr::{
-    Between, BinaryExpr, Case, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Operator,
-    Projection, Union, Values, WindowFrameBound, cast, lit,
+    Aggregate, Between, BinaryExpr, Case, Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder,
+    Operator, Projection, Union, Values, WindowFrameBound, cast, lit,
 };
 
 use super::{Scalar, intervals, timestamp_type};
@@ -125,6 +126,13 @@ pub(super) fn rewrite_plan(mut plan: LogicalPlan, schema: &DFSchema) -> Result<L
         LogicalPlan::Join(join) => {
             join.on.iter_mut().for_each(|(left, right)| unify(vec![left, right], schema))
         }
+        // If a cast changes a key's name, DataFusion gives the whole set an alias, and loses its keys.
+        LogicalPlan::Aggregate(Aggregate { group_expr, .. }) => {
+            if let [set @ Expr::GroupingSet(_)] = &mut group_expr[..] {
+                *set =
+                    std::mem::take(set).map_children(|key| Ok(Transformed::yes(named(key))))?.data;
+            }
+        }
         LogicalPlan::Values(values) => return retyped(values),
         LogicalPlan::Union(Union { inputs, schema }) => {
             let types = |column| {
@@ -145,6 +153,16 @@ pub(super) fn rewrite_plan(mut plan: LogicalPlan, schema: &DFSchema) -> Result<L
         _ => {}
     }
     Ok(plan)
+}
+
+fn named(expr: Expr) -> Expr {
+    match expr {
+        Expr::Column(_) | Expr::Alias(_) => expr,
+        _ => {
+            let name = expr.schema_name().to_string();
+            expr.alias(name)
+        }
+    }
 }
 
 /// The planner has already cast each column of VALUES to one type, by its own rules. This undoes that.
