@@ -57,7 +57,7 @@ const NULL_HASH: u64 = 0x9e37_79b9_7f4a_7c15;
 const KEYS_AHEAD: usize = 16;
 
 impl KeyIndex {
-    /// `None` unless every key is text, binary, a number, a date or a time. Doubles go by their bits.
+    /// `None` unless every key is text, binary, an exact number, a date, a time or a double, taken by its bits.
     pub fn new(types: Vec<DataType>) -> Option<Self> {
         let stored = |data_type: &DataType| match data_type {
             DataType::Utf8 | DataType::Binary => Some(Stored::Bytes(BinaryBuilder::new())),

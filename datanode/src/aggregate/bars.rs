@@ -1,9 +1,9 @@
 //! What a row must reach, in some order, to be among the first few of its group.
 
 use datafusion::physical_expr::PhysicalSortExpr;
-use wingmate_kernels::{Domain, Int, Leaders, Mask, Slots, Values};
+use wingmate_kernels::{Domain, Int, Leaders, Mask, Slots};
 
-use super::codes::Coded;
+use super::codes::{Coded, has_sorted_codes};
 use crate::scan::Numbers;
 
 /// For segments whose keys share one layout.
@@ -30,7 +30,7 @@ impl Bars {
             (self.held.as_ref().map(|(domain, _)| domain), self.order.options);
         let Coded { domain, codes, valid, .. } =
             Coded::for_comparing(numbers, &self.order.expr, previous)
-                .filter(|coded| !matches!(coded.domain.values, Values::Unordered(_)))?;
+                .filter(|coded| has_sorted_codes(&coded.domain))?;
         let last = domain.last.into();
         let mut rank = if options.descending { codes } else { codes.affine(-1, last)? };
         if let Some(valid) = valid {

@@ -6,10 +6,10 @@ use arrow::datatypes::DataType;
 use datafusion::physical_expr::PhysicalExprRef;
 use wingmate_flight_proto::plan::shape::{self, scalar_call};
 use wingmate_flight_proto::semantics::{Scalar, Total, has_comoments};
-use wingmate_kernels::{Domain, Int, Mask, Measure, Slots, Values};
+use wingmate_kernels::{Int, Mask, Measure, Slots};
 
 use super::Call;
-use super::codes::Coded;
+use super::codes::{Coded, has_sorted_codes};
 use super::comoments::{Comoments, FACTORS};
 use super::states::{Counter, State};
 use crate::scan::{Numbers, Value};
@@ -219,8 +219,4 @@ impl Binder<'_, '_> {
             Some(self.measures.len() - 1)
         })
     }
-}
-
-fn has_sorted_codes(domain: &Domain) -> bool {
-    !matches!(domain.values, Values::Unordered(_))
 }

@@ -168,6 +168,10 @@ impl Coded {
     }
 }
 
+pub fn has_sorted_codes(domain: &Domain) -> bool {
+    !matches!(domain.values, Values::Unordered(_))
+}
+
 /// The value's range with a margin on each side, as the next segment's is seldom just the same.
 fn roomy_domain(value: Int, nullable: bool, data_type: &DataType) -> Option<Domain> {
     let ((low, high), (min, max)) = (value.bounds(), integer_range(data_type)?);

@@ -17,7 +17,7 @@ use wingmate_flight_proto::value::integer_range;
 use wingmate_flight_proto::{Result, error};
 use wingmate_kernels::{Column, Domain, Int, Values, digits};
 
-use super::codes::{Coded, lasting_domain};
+use super::codes::{Coded, has_sorted_codes, lasting_domain};
 use super::listed::{branches, coarsened, histogram};
 use super::{Aggregates, Call};
 use crate::scan::{
@@ -107,9 +107,7 @@ impl KeyLayout {
 
     /// Whether different packed keys are always different groups. Floats have two zeros.
     pub fn is_unique(&self) -> bool {
-        let unique = |part: &Domain| {
-            !part.data_type.is_floating() && !matches!(part.values, Values::Unordered(_))
-        };
+        let unique = |part: &Domain| !part.data_type.is_floating() && has_sorted_codes(part);
         self.parts.iter().all(unique)
             && self
                 .keys

@@ -110,6 +110,12 @@ pub fn refuse_subqueries(plan: &LogicalPlan) -> Result<()> {
 /// A repeated key changes no order, and `first_value` would panic at it. Optimising can make one.
 pub fn without_repeated_keys(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     let LogicalPlan::Aggregate(aggregate) = &plan else { return Ok(Transformed::no(plan)) };
+    let has_keys = |expr: &Expr| {
+        Ok(matches!(expr, Expr::AggregateFunction(call) if call.params.order_by.len() > 1))
+    };
+    if !aggregate.aggr_expr.iter().any(|call| call.exists(has_keys).unwrap_or(true)) {
+        return Ok(Transformed::no(plan));
+    }
     let schema = Arc::clone(aggregate.input.schema());
     // The physical plan has neither aliases nor casts to the same type.
     let bare = |expr: Expr| match expr {
